@@ -1,0 +1,103 @@
+"""The values and errors that users handle, and the wording of a refusal."""
+
+import json
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from ._text import masked, printable
+
+_NEXT_STEP = {
+    "denied": "Do not retry this call.",
+    "invalid_arguments": "Fix the arguments before you call again.",
+    "confirmation_required": "Call again with it only if you mean to go ahead.",
+    "approval_required": "Wait for a person to approve it.",
+    "approval_denied": "Do not retry this call.",
+    "approval_timeout": "Do not retry unless the user asks you to.",
+    "approval_unavailable": "Do not retry; tell the user.",
+    "rate_limited": "Waiting will not help; ask for less.",
+    "storage_unavailable": "Try again later.",
+    "guard_error": "Do not retry; tell the user.",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Call:
+    """A tool call, as validators and approvers get it.
+
+    ``str(call)`` is fit to show a person: control characters are escaped and secrets are masked.
+    """
+
+    tool: str
+    arguments: dict[str, Any]
+    caller: str
+
+    def __str__(self) -> str:
+        arguments = json.dumps(masked(self.arguments), ensure_ascii=False)
+        lines = f"Tool: {self.tool}", f"Caller: {self.caller}", f"Arguments: {arguments}"
+        return "\n".join(map(printable, lines))
+
+    def __repr__(self) -> str:
+        return f"Call({self.tool!r}, {masked(self.arguments)!r}, {self.caller!r})"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    """The verdict on one call. It is true when the call may run."""
+
+    allowed: bool
+    code: str = "allowed"
+    rule: str | None = None
+    """Where the deciding rule was written."""
+    message: str = ""
+    """For the model: what was refused, why, and what to do next."""
+    retry_after: float | None = None
+    """Seconds until the call would fit, or None where waiting will not help."""
+    arguments: dict[str, Any] = field(default_factory=dict, repr=False)
+    """What to forward to the tool."""
+    shadow: bool = False
+
+    def __bool__(self) -> bool:
+        return self.allowed
+
+
+class PolicyError(ValueError):
+    """A policy or a rule that cannot be enforced as written."""
+
+
+class PolicyViolation(Exception):
+    """A refused call, where the refusal is raised."""
+
+    def __init__(self, decision: Decision) -> None:
+        Exception.__init__(self, decision.message)
+        self.decision = decision
+        self.message = decision.message
+
+    def __reduce__(self) -> tuple[type["PolicyViolation"], tuple[Decision]]:
+        return PolicyViolation, (self.decision,)
+
+
+class Refuse(Exception):
+    """Raise this in a validator or an approver to refuse with your own text for the model."""
+
+
+class Refusal(Exception):
+    """Ends the pipeline at the step that raises it."""
+
+    def __init__(
+        self, code: str, reason: str, rule: str | None = None, retry_after: float | None = None
+    ) -> None:
+        self.code, self.reason, self.rule, self.retry_after = code, reason, rule, retry_after
+
+    def message(self, tool: object) -> str:
+        name = f"'{printable(tool, 128)}'" if isinstance(tool, str) else "this tool"
+        reason = self.reason if self.reason.endswith((".", "!", "?")) else self.reason + "."
+        step = _NEXT_STEP[self.code]
+        if self.retry_after is not None:
+            step = f"Wait {math.ceil(self.retry_after)} s before you call again."
+        return f"Policy violation: the call to {name} was refused. {reason} {step}"
+
+
+def unavailable(rule: str | None = None) -> Refusal:
+    """One wording for hidden, unlisted and unknown tools, so that none can be told apart."""
+    return Refusal("denied", "No such tool is available", rule)

@@ -1,0 +1,1 @@
+"""Counting: a `limits` strategy with token buckets and quotas. Nothing here knows MCP or rules."""
