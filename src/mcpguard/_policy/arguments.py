@@ -1,0 +1,87 @@
+"""Turns a call's arguments into plain JSON data that nobody else holds, within stated limits."""
+
+import dataclasses
+import enum
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+import pydantic
+import pydantic_core
+
+from .._decision import Refusal
+
+MAX_DEPTH = 64
+MAX_VALUES = 1_000_000
+
+SCALARS = frozenset({str, int, float, bool, type(None)})
+_JSON_TYPES = {str: "string", bool: "boolean", list: "array", dict: "object", int: "number"}
+
+
+def json_type(value: object) -> str | None:
+    """None for null, and for what JSON cannot hold: NaN, the infinities, other Python objects."""
+    if type(value) is float:
+        return "number" if value - value == 0 else None
+    return _JSON_TYPES.get(type(value))
+
+
+def snapshot(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A deep copy, so that what is checked cannot change before it runs."""
+    for key, value in arguments.items():
+        if type(value) not in SCALARS or type(key) is not str:
+            break
+    else:
+        if len(arguments) <= MAX_VALUES:
+            return arguments.copy()
+    copied: dict[str, Any] = _plain(arguments, MAX_DEPTH, [MAX_VALUES])
+    return copied
+
+
+def _plain(value: Any, depth: int, budget: list[int]) -> Any:
+    if type(value) not in (dict, list):
+        value = _unpacked(value)
+        if not isinstance(value, dict | list):
+            return value
+    budget[0] -= len(value)
+    if depth == 0 or budget[0] < 0:
+        limits = f"{MAX_DEPTH} levels or {MAX_VALUES:,} values"
+        raise Refusal("invalid_arguments", f"The arguments exceed {limits}")
+    if isinstance(value, list):
+        return [v if type(v) in SCALARS else _plain(v, depth - 1, budget) for v in value]
+    return {
+        k if type(k) is str else _key(k): v if type(v) in SCALARS else _plain(v, depth - 1, budget)
+        for k, v in value.items()
+    }
+
+
+def _key(key: object) -> str:
+    plain = _unpacked(key)
+    if not isinstance(plain, str | int):  # a handler may take dict[int, ...]
+        raise Refusal("invalid_arguments", "The keys of an object must be strings")
+    return str(plain)
+
+
+def _unpacked(value: Any) -> Any:
+    """One level of a Python value as JSON. What has no JSON form stays, and cannot be judged."""
+    if isinstance(value, enum.Enum):
+        return _unpacked(value.value)
+    if isinstance(value, pydantic.RootModel):
+        return _unpacked(value.root)
+    if isinstance(value, pydantic.BaseModel):
+        # Not model_dump: a serializer or exclude=True would hide from rules what the handler sees.
+        aliases = {name: field.alias for name, field in type(value).model_fields.items()}
+        return {aliases.get(name) or name: item for name, item in value}
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(value)
+    if isinstance(value, Decimal):
+        return float(value)
+    if hasattr(value, "get_secret_value") or hasattr(value, "__next__"):
+        return value
+    try:
+        return pydantic_core.to_jsonable_python(value)
+    except ValueError:
+        return value

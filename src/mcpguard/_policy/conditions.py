@@ -1,0 +1,74 @@
+"""A condition: paths, an operator and a value, with the rules for absent and mistyped arguments."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._decision import PolicyError, Refusal
+from .._text import printable
+from . import words
+from .arguments import snapshot
+from .operators import OPERATORS, Comparison, Quantifier
+from .paths import Path, Unjudgeable, parse_path
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    paths: tuple[Path, ...]
+    op: str
+    value: Any
+    optional: bool
+    comparison: Comparison = field(repr=False, compare=False)
+
+    def judge(self, arguments: dict[str, Any], quantifier: Quantifier, local: bool) -> bool:
+        """With `all`, whether it holds for `require`; with `any`, whether `deny_if` matches."""
+        test, answers = self.comparison.test, []
+        # No short cut: one value that cannot be judged refuses the call, whatever the others say.
+        for path in self.paths:
+            for value in path.values(arguments):
+                answer = (
+                    self.absent(quantifier) if value is None else test(value, quantifier, local)
+                )
+                if answer is None:
+                    raise Unjudgeable(f"{path} must be sent as {self.comparison.expects}")
+                answers.append(answer)
+        return quantifier(answers) if answers else self.absent(quantifier)
+
+    def absent(self, quantifier: Quantifier) -> bool:
+        if self.op == "exists":
+            return not self.value
+        if quantifier is all:
+            return self.optional
+        return self.op in ("neq", "not_in") and not self.optional
+
+    @property
+    def subject(self) -> str:
+        return ", ".join(map(str, self.paths))
+
+    @property
+    def demand(self) -> str:
+        if self.op == "exists" and not self.value:
+            return f"{self.subject} must be left out"
+        value = printable(json.dumps(self.value, ensure_ascii=False), 300)
+        return f"{self.subject} must {OPERATORS[self.op].demand.format(value)}"
+
+
+def parse_paths(path: object) -> tuple[Path, ...]:
+    several = path if isinstance(path, list | tuple) else [path]
+    if not several:
+        raise PolicyError("a list of paths must not be empty")
+    return tuple(map(parse_path, several))
+
+
+def condition(path: object, op: object, value: object, optional: object) -> Condition:
+    paths, name = parse_paths(path), words.keyword(op, OPERATORS)
+    if not isinstance(optional, bool):
+        raise PolicyError("optional must be true or false")
+    try:
+        plain = snapshot({"value": True if name == "exists" and value is None else value})["value"]
+        comparison = OPERATORS[name].build(plain)
+    except PolicyError as error:
+        raise PolicyError(f"the operator '{name}' {error}") from None
+    except Refusal:
+        raise PolicyError("the value is not JSON data of a size that can be compared") from None
+    return Condition(paths, name, plain, optional, comparison)

@@ -1,0 +1,136 @@
+"""Translates a policy in the `rules` format of PolicyLayer's Intercept into our rules."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from ..._decision import PolicyError
+from .. import conditions, rules, words
+from ..operators import OPERATORS
+from ..policy import is_pattern
+from ..rules import Attached, Rule
+from . import model, native
+from .model import one_of, optional
+from .problems import Model, Problems
+
+
+class _Condition(Model):
+    path: model.Text
+    op: Annotated[str, one_of(*OPERATORS)]
+    value: Any = optional()
+
+
+class _Quota(Model):
+    max: model.Amount
+    window: model.Window
+
+
+def _rate(value: object) -> object:
+    return (
+        value
+        if isinstance(value, dict)
+        else dict(zip(_Quota.model_fields, words.rate(value), strict=True))
+    )
+
+
+class _State(Model):
+    counter: model.Name
+    window: model.Window
+    increment: model.Cost = 1
+    increment_from: model.OnePath = optional()
+
+
+class _Validate(Model):
+    required_args: bool
+
+
+class _Rule(Model):
+    name: model.Text = optional()
+    action: Annotated[str, one_of("evaluate", *model.ACTIONS)] = "evaluate"
+    reason: model.Text = optional()
+    on_deny: model.Text = optional()
+    conditions: list[_Condition] = Field(default_factory=list)
+    rate_limit: Annotated[_Quota, BeforeValidator(_rate)] = optional()
+    state: _State = optional()
+    check: _Validate = optional("validate")
+
+
+class _Entry(Model):
+    rules: list[Any] = Field(default_factory=list)
+
+
+class _Outline(model.Header):
+    default: Annotated[str, one_of("allow", "deny")] = "allow"
+    tools: dict[model.Name, Any]
+
+
+def recognises(data: dict[str, Any]) -> bool:
+    return any(isinstance(e, dict) and "rules" in e for e in native.tools_in(data).values())
+
+
+def translate(data: dict[str, Any], problems: Problems) -> tuple[str, list[Attached]]:
+    outline = problems.parse(_Outline, data, ())
+    attached = native.hidden(outline, problems)
+    for tool, written in native.tools_in(data).items():
+        target = None if tool == "*" else tool
+        if is_pattern(target):
+            problems.add(
+                ("tools", tool), "the 'rules' format has no patterns, other than '*' alone"
+            )
+        if target is not None:
+            attached.append((target, rules.Allow(where=problems.where(("tools", tool)))))
+        entry = problems.parse(_Entry, written, ("tools", tool))
+        for i, item in enumerate(entry.rules if entry else []):
+            place = ("tools", tool, "rules", i)
+            if (source := problems.parse(_Rule, item, place)) is None:
+                continue
+            reason, where = source.on_deny or source.reason, problems.where(place)
+            with problems.at(place):
+                for rule in _rules(tool, source):
+                    attached.append((target, dataclasses.replace(rule, reason=reason, where=where)))
+    return outline.default.strip().lower() if outline else "deny", attached
+
+
+def _rules(tool: str, source: _Rule) -> Iterator[Rule]:
+    action = source.action.strip().lower()
+    counted = [c for c in source.conditions if c.path.startswith("state.")]
+    plain = [c for c in source.conditions if not c.path.startswith("state.")]
+    required = source.check and source.check.required_args
+    if action in ("deny", "require_approval"):
+        if source.conditions or source.rate_limit or source.state or source.check:
+            raise PolicyError(f"the action '{action}' cannot be combined with other checks")
+        yield rules.Deny() if action == "deny" else rules.Approval()
+    elif action == "evaluate" and not (
+        source.conditions or source.rate_limit or source.state or source.check
+    ):
+        raise PolicyError("this rule checks nothing; add conditions, a rate_limit or an action")
+    if source.rate_limit:
+        if source.conditions or source.state:
+            raise PolicyError("'rate_limit' cannot share a rule with 'conditions' or 'state'")
+        meter = rules.quota(source.rate_limit.max, source.rate_limit.window)
+        yield rules.limit(meter, "global", None, 1, None, None)
+    if counted or source.state:
+        yield _counter(tool, source.state, counted)
+    if plain:
+        yield rules.Require(
+            tuple(conditions.condition(c.path, c.op, c.value, False) for c in plain)
+        )
+    if required:
+        yield rules.ValidateOwn(required_only=True)
+
+
+def _counter(tool: str, state: _State | None, counted: list[_Condition]) -> Rule:
+    if state is None:
+        raise PolicyError("a condition on 'state.' needs a 'state' block in the same rule")
+    path = f"state.{'_global' if tool == '*' else tool}.{state.counter}"
+    if [(c.path, c.op.strip().lower()) for c in counted] not in ([(path, "lt")], [(path, "lte")]):
+        raise PolicyError(f"'state' needs exactly one 'lt' or 'lte' condition, on {path!r}")
+    bound = words.number(counted[0].value, 1, words.MAX_AMOUNT)
+    most = math.floor(bound) if counted[0].op.strip().lower() == "lte" else math.ceil(bound) - 1
+    if state.model_fields_set >= {"increment", "increment_from"}:
+        raise PolicyError("'state' takes 'increment' or 'increment_from', not both")
+    cost = state.increment_from or state.increment
+    return rules.limit(rules.quota(most, state.window), "global", path, cost, None, None)

@@ -1,0 +1,184 @@
+"""Version 1 of the policy file, as pydantic models. The loader and the JSON Schema both use them.
+
+A key that may be left out has the default None, yet refuses a written null: in YAML that is a
+line whose value was forgotten.
+"""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from ..._decision import PolicyError
+from .. import conditions, rules, validators, words
+from ..operators import OPERATORS
+from .problems import Model, checked
+
+ACTIONS = ("allow", "deny", "require_approval")
+
+_COUNT = {"type": "integer", "minimum": 1}
+_PATH = {"type": "string", "pattern": r"^args\."}
+
+
+def optional(alias: str | None = None) -> Any:
+    return Field(default_factory=lambda: None, alias=alias)
+
+
+def one_of(*valid: str) -> Any:
+    return checked(lambda value: words.keyword(value, valid), enum=list(valid))
+
+
+def _version(value: object) -> None:
+    if isinstance(value, bool) or value not in ("1", 1):
+        raise PolicyError('this release reads version "1"')
+
+
+Version = Annotated[object, checked(_version, enum=["1", 1])]
+Name = Annotated[str, checked(words.name, type="string", minLength=1)]
+Text = Annotated[str, checked(words.text, type="string", minLength=1)]
+Amount = Annotated[object, checked(words.amount, **_COUNT)]
+Cost = Annotated[object, checked(words.cost, type="number", minimum=0)]
+OnePath = Annotated[str, checked(rules.single_path, **_PATH)]
+Window = Annotated[
+    object, checked(words.window, anyOf=[{"enum": list(words.WINDOWS)}, {"type": "number"}])
+]
+
+
+class Reasoned(Model):
+    reason: Text = optional()
+    on_deny: Text = optional()
+
+    @model_validator(mode="after")
+    def _one_reason(self) -> Self:
+        if self.reason and self.on_deny:
+            raise PolicyError("'reason' and 'on_deny' mean the same; keep one")
+        return self
+
+
+class Condition(Model):
+    path: Annotated[
+        object, checked(conditions.parse_paths, anyOf=[_PATH, {"type": "array", "items": _PATH}])
+    ]
+    op: Annotated[str, one_of(*OPERATORS)]
+    value: Any = optional()
+    optional: bool = False
+
+    @model_validator(mode="after")
+    def _comparable(self) -> Self:
+        if self.value is None and "value" in self.model_fields_set:
+            raise PolicyError("'value' is empty or null; use 'exists' to test for absence")
+        self.built()
+        return self
+
+    def built(self) -> conditions.Condition:
+        return conditions.condition(self.path, self.op, self.value, self.optional)
+
+
+class DenyIf(Reasoned):
+    conditions: list[Condition]
+
+
+class Require(Reasoned):
+    conditions: Annotated[list[Condition], Field(min_length=1)]
+
+
+class Limit(Reasoned):
+    """`max` and `window` make a quota; `rate` and `burst` make a token bucket."""
+
+    max: Amount = optional()
+    window: Window = optional()
+    rate: Annotated[object, checked(words.rate, type="string")] = optional()
+    burst: Amount = optional()
+    scope: Annotated[str, one_of(*words.SCOPES)] = "caller"
+    counter: Name = optional()
+    increment: Cost = optional()
+    increment_from: OnePath = optional()
+    increment_default: Cost = optional()
+    per: OnePath = optional()
+
+    @model_validator(mode="after")
+    def _enforceable(self) -> Self:
+        self.built()
+        return self
+
+    def built(self) -> rules.Limit:
+        given = self.model_fields_set
+        shape = given & {"max", "window", "rate", "burst"}
+        if shape not in ({"max", "window"}, {"rate"}, {"rate", "burst"}):
+            raise PolicyError("a limit needs 'max' and 'window', or else 'rate' (and 'burst')")
+        if given >= {"increment", "increment_from"}:
+            raise PolicyError("a limit takes 'increment' or 'increment_from', not both")
+        meter = (
+            rules.quota(self.max, self.window) if self.max else rules.bucket(self.rate, self.burst)
+        )
+        cost = self.increment_from or (1 if self.increment is None else self.increment)
+        return rules.limit(meter, self.scope, self.counter, cost, self.increment_default, self.per)
+
+
+class Confirm(Reasoned):
+    flag: Name = "confirm"
+
+
+def _schema(value: object) -> None:
+    if not isinstance(value, dict):
+        raise PolicyError("expected a JSON Schema object")
+    validators.for_schema(value)
+
+
+class Validate(Reasoned):
+    json_schema: Annotated[object, checked(_schema, type="object")] = optional("schema")
+
+
+class Approval(Reasoned):
+    conditions: list[Condition] = Field(default_factory=list)
+    timeout: Annotated[
+        float | None,
+        checked(lambda value: value is None or words.seconds(value), type=["number", "null"]),
+    ] = 300
+
+
+def _shorthand(expand: Callable[[Any], object], written: Any) -> BeforeValidator:
+    return BeforeValidator(expand, json_schema_input_type=written)
+
+
+def _switch(value: object) -> object:
+    if isinstance(value, bool):
+        return {} if value else None
+    if not isinstance(value, dict):
+        raise PolicyError(f"expected true, false (without quotes) or an object, not {value!r:.80}")
+    return value
+
+
+def _rate(value: object) -> object:
+    if isinstance(value, dict):
+        return value
+    words.rate(value)
+    return {"rate": value}
+
+
+class Entry(Reasoned):
+    """The rules for a tool, a pattern or all tools."""
+
+    action: Annotated[str, one_of(*ACTIONS)] = optional()
+    require: list[Require] = Field(default_factory=list)
+    deny_if: list[DenyIf] = Field(default_factory=list)
+    limits: list[Limit] = Field(default_factory=list)
+    rate_limit: Annotated[Limit, _shorthand(_rate, str | Limit)] = optional()
+    confirm: Annotated[Confirm | None, _shorthand(_switch, bool | Confirm)] = optional()
+    check: Annotated[Validate | None, _shorthand(_switch, bool | Validate)] = optional("validate")
+    approval: Annotated[Approval | None, _shorthand(_switch, bool | Approval)] = optional()
+
+
+class Header(Model):
+    version: Version
+    default: Annotated[str, one_of("allow", "deny")]
+    description: str = optional()
+    json_schema: str = optional("$schema")
+    hide: list[Name] = Field(default_factory=list)
+
+
+class PolicyFile(Header):
+    """An mcpguard policy."""
+
+    all_tools: Entry = optional()
+    tools: dict[Name, Entry] = Field(default_factory=dict)

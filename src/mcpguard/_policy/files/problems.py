@@ -1,0 +1,118 @@
+"""Gathers what is wrong with a policy file, in one format: where, what, and what to write."""
+
+import contextlib
+import json
+import re
+import typing
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import pydantic
+from pydantic_core import ErrorDetails
+
+from ..._decision import PolicyError
+from ..._text import printable, suggest
+
+Place = tuple[str | int, ...]
+M = TypeVar("M", bound=pydantic.BaseModel)
+
+_LISTED = 500
+_PLAIN_KEY = re.compile(r"[\w$*?-]+")
+_EXPECTED = {
+    "model_type": "an object ({} for an empty one)",
+    "dict_type": "an object ({} for an empty one)",
+    "list_type": "a list",
+    "bool_type": "true or false, without quotes",
+    "string_type": "text",
+}
+
+
+class Model(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(strict=True, extra="forbid", defer_build=True)
+
+
+def checked(parse: Callable[[Any], object], **json_schema: Any) -> Any:
+    """Field metadata: a value that `parse` must accept, which is kept as it was written."""
+
+    def check(value: object) -> object:
+        parse(value)
+        return value
+
+    return pydantic.GetPydanticSchema(
+        lambda source, handler: pydantic.AfterValidator(check).__get_pydantic_core_schema__(
+            Any, handler
+        ),
+        lambda schema, handler: dict(json_schema),
+    )
+
+
+class Problems:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self._lines: list[str] = []
+        self._unlisted = 0
+
+    def where(self, place: Place) -> str:
+        steps = (
+            f".{step}"
+            if isinstance(step, str) and _PLAIN_KEY.fullmatch(step)
+            else f"[{json.dumps(step, ensure_ascii=False)}]"
+            for step in place
+        )
+        return printable(f"{self.source}: {''.join(steps).removeprefix('.') or 'top level'}", 700)
+
+    def add(self, place: Place | None, what: str) -> None:
+        if len(self._lines) == _LISTED:
+            self._unlisted += 1
+        else:
+            self._lines.append(
+                printable(f"{self.where(place)}: {what}" if place is not None else what)
+            )
+
+    @contextlib.contextmanager
+    def at(self, place: Place | None) -> Iterator[None]:
+        """Note a PolicyError raised inside, and carry on after the block."""
+        try:
+            yield
+        except PolicyError as error:
+            self.add(place, str(error))
+
+    def parse(self, model: type[M], data: object, place: Place) -> M | None:
+        try:
+            return model.model_validate(data)
+        except pydantic.ValidationError as invalid:
+            for error in invalid.errors(include_url=False, include_input=False):
+                steps = tuple(step for step in error["loc"] if step != "[key]")
+                self.add(place + steps, _describe(error, model) if not self._unlisted else "")
+            return None
+
+    def raise_any(self) -> None:
+        lines = self._lines + [f"and {self._unlisted:,} more"] * bool(self._unlisted)
+        if len(lines) > 1:
+            heading = f"{len(self._lines) + self._unlisted:,} problems in the policy:"
+            raise PolicyError("\n  ".join([heading, *lines]))
+        if lines:
+            raise PolicyError(lines[0])
+
+
+def _describe(error: ErrorDetails, model: Any) -> str:
+    if error["type"] == "extra_forbidden":
+        for step in error["loc"][:-1]:
+            if isinstance(step, str):
+                model = _model_in(_fields(model)[step].annotation)
+        return f"unknown key; {suggest(str(error['loc'][-1]), _fields(model))}"
+    if error["type"] == "missing":
+        return "this key is required"
+    if error["type"] in _EXPECTED:
+        return f"expected {_EXPECTED[error['type']]}"
+    return error["msg"].removeprefix("Value error, ")
+
+
+def _fields(model: type[pydantic.BaseModel]) -> dict[str, pydantic.fields.FieldInfo]:
+    return {field.alias or name: field for name, field in model.model_fields.items()}
+
+
+def _model_in(annotation: Any) -> Any:
+    if isinstance(annotation, type) and issubclass(annotation, Model):
+        return annotation
+    return next(filter(None, map(_model_in, typing.get_args(annotation))), None)
