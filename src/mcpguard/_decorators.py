@@ -1,0 +1,210 @@
+"""Guards a function: stacked decorators become one wrapper, which makes one decision."""
+
+import copy
+import dataclasses
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any, ParamSpec, TypeVar, overload
+
+import anyio.to_thread
+import pydantic
+
+from ._attempt import ANONYMOUS, Attempt, LocalRoute
+from ._decision import Decision, PolicyError, PolicyViolation
+from ._identity import ambient_principal
+from ._pipeline import Pipeline, Running
+from ._policy import rules
+from ._policy.paths import Schema
+from ._policy.policy import Decorated
+from ._policy.rules import Rule
+from ._signature import Signature
+from ._text import suggest
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Each host shows the model the message of its own error class, and masks any other.
+_HOST_ERRORS = (
+    ("mcp.server.mcpserver.exceptions", "ToolError"),
+    ("mcp.server.fastmcp.exceptions", "ToolError"),
+    ("fastmcp.exceptions", "ToolError"),
+    ("pydantic_ai.exceptions", "ToolFailed"),
+    ("langchain_core.tools.base", "ToolException"),
+)
+
+
+class Decorator:
+    """A rule, ready to be put on a function. A sync function becomes async."""
+
+    def __init__(self, apply: Callable[[Any], Any]) -> None:
+        self._apply = apply
+
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, function: Callable[P, Coroutine[Any, Any, R]], /
+    ) -> Callable[P, Coroutine[Any, Any, R]]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Callable[P, Coroutine[Any, Any, R]]: ...
+    def __call__(self, function: Any, /) -> Any:
+        return self._apply(function)
+
+
+@dataclasses.dataclass(eq=False)
+class Handler(Decorated):
+    owner: Pipeline
+    function: Callable[..., Any]
+    covers: tuple[Callable[..., Any], ...]
+    """The function and the earlier wrappers: a server that holds one of them misses a rule."""
+    flags: tuple[str, ...] = ()
+    wrapper: Callable[..., Any] | None = None
+
+
+def handlers_on(function: object, pipeline: Pipeline) -> Iterator[Handler]:
+    """This guard's wrappers round a function, outermost first."""
+    while function is not None:
+        function = getattr(function, "__func__", function)
+        handler = getattr(function, "__mcpguard__", None)
+        # functools.wraps copies the attribute to other people's wrappers.
+        if handler and handler.wrapper is function and handler.owner is pipeline:
+            yield handler
+        function = getattr(function, "__wrapped__", getattr(function, "func", None))
+
+
+def decorate(
+    pipeline: Pipeline, function: Any, rule: Rule | None, name: str | None
+) -> tuple[Handler, Handler | None]:
+    """A handler with one more rule, and the handler that it takes the place of."""
+    generator = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+    if not (inspect.isfunction(function) or inspect.ismethod(function)) or generator:
+        raise PolicyError(
+            f"cannot guard this {'generator' if generator else type(function).__name__}: "
+            "put the guard's decorators directly on a function, below the server's own"
+        )
+    earlier = next(handlers_on(function, pipeline), None)
+    covers = (function, *(earlier.covers if earlier else ()))
+    if earlier and earlier.wrapper is function:
+        function = earlier.function
+    signature = Signature(function)
+    handler = Handler(
+        name or (earlier.name if earlier else function.__name__),
+        (*([_bound(rule, signature)] if rule else []), *(earlier.rules if earlier else ())),
+        pipeline,
+        function,
+        covers,
+    )
+    if not pipeline.shadow:
+        wanted = pipeline.policy.plan(handler.name, (handler,)).flags
+        handler.flags = tuple(flag for flag in wanted if flag not in signature.names)
+    handler.wrapper = wrapper = _wrapper(pipeline, handler, signature)
+    wrapper.__dict__["__mcpguard__"] = handler
+    if handler.flags:
+        shown = wrapper.__dict__["__signature__"] = signature.with_flags(handler.flags)
+        added = {flag: shown.parameters[flag].annotation for flag in handler.flags}
+        wrapper.__annotations__ = wrapper.__annotations__ | added
+    return handler, earlier
+
+
+def violation(decision: Decision) -> PolicyViolation:
+    hosts = (getattr(sys.modules.get(module), name, None) for module, name in _HOST_ERRORS)
+    return _violation_class(*filter(None, hosts))(decision)
+
+
+@functools.cache
+def _violation_class(*hosts: type) -> type[PolicyViolation]:
+    namespace = {"__module__": "mcpguard", "log_level": 20}  # FastMCP reads log_level
+    return type("PolicyViolation", (PolicyViolation, *hosts), namespace)
+
+
+def _bound(rule: Rule, signature: Signature) -> Rule:
+    bound: Rule = rules.renamed(rule, signature.aliases)
+    for path in () if signature.open_ended else rules.paths_of(bound):
+        if path.steps[0] not in (*signature.names, "*"):
+            hint = suggest(path.steps[0], signature.names)
+            raise PolicyError(f"{rule.where}: {path} names no parameter; {hint}")
+    if isinstance(rule, rules.Confirm) and not (
+        rule.flag in signature.names or rule.flag.isidentifier()
+    ):
+        raise PolicyError(f"{rule.where}: the flag {rule.flag!r} cannot be a parameter's name")
+    return bound
+
+
+class _HandlerRoute(LocalRoute):
+    def __init__(self, signature: Signature) -> None:
+        self._signature = signature
+
+    async def schema(self, tool: str) -> Schema:
+        return self._signature.schema
+
+
+def _wrapper(pipeline: Pipeline, handler: Handler, signature: Signature) -> Callable[..., Any]:
+    function, name, own, route = (
+        handler.function,
+        handler.name,
+        (handler,),
+        _HandlerRoute(signature),
+    )
+    invoke = function if inspect.iscoroutinefunction(function) else _in_thread(function)
+    # With someone else's decorator between two of ours, the inner one must know this call.
+    further_in = {*handlers_on(function, pipeline)}
+    plain = not (further_in or pipeline.audit.every_call or pipeline.shadow)
+
+    @functools.wraps(function)
+    async def guarded(*args: Any, **kwargs: Any) -> Any:
+        if signature.aliases:
+            kwargs = signature.by_name(kwargs)
+        running = pipeline.running.get()
+        outer = running.passing(handler) if running else None
+        plan = pipeline.policy.plan(*((outer.tool, outer.decorated) if outer else (name, own)))
+        if plan.waits or (plan.reads_arguments and pipeline.limiter.remote):
+            args, kwargs = signature.copied(args, kwargs, _detached)
+        arguments = signature.arguments(args, kwargs)
+
+        if outer is not None:
+            attempt = outer.again(arguments)
+        else:
+            caller = running.attempt.caller if running else ambient_principal()
+            attempt = Attempt(
+                name, arguments, caller or pipeline.acting_as.get() or ANONYMOUS, route
+            )
+            attempt.decorated = own
+        if not plan.needs_types:
+            attempt.schema = signature.outline
+        elif outer is not None:
+            attempt.schema = signature.schema
+        if (refusal := await pipeline.judge(attempt)) is not None:
+            raise violation(refusal)
+
+        if not pipeline.shadow:
+            for flag in handler.flags or attempt.own_flags:
+                kwargs.pop(flag, None)
+        if plain:
+            return await invoke(*args, **kwargs)
+        token = pipeline.running.set(Running(attempt, {*further_in})) if further_in else None
+        try:
+            return await pipeline.run(attempt, lambda: invoke(*args, **kwargs), _outcome)
+        finally:
+            if token is not None:
+                pipeline.running.reset(token)
+
+    return guarded
+
+
+def _in_thread(function: Callable[..., Any]) -> Callable[..., Any]:
+    async def invoke(*args: Any, **kwargs: Any) -> Any:
+        result = await anyio.to_thread.run_sync(functools.partial(function, *args, **kwargs))
+        return await result if inspect.isawaitable(result) else result
+
+    return invoke
+
+
+def _detached(value: Any) -> Any:
+    """Data that the caller could change while the guard waits is copied; other objects are not."""
+    is_data = isinstance(value, dict | list | tuple | set | pydantic.BaseModel)
+    return copy.deepcopy(value) if is_data or dataclasses.is_dataclass(value) else value
+
+
+def _outcome(result: object) -> str:
+    fields = result if isinstance(result, dict) else getattr(result, "__dict__", {})
+    return "tool_error" if True in (fields.get("isError"), fields.get("is_error")) else "ok"

@@ -1,0 +1,151 @@
+"""What a decorated function takes: which parameters are the model's arguments, and their schema."""
+
+import functools
+import inspect
+import re
+import types
+import typing
+from collections.abc import Callable
+from inspect import Parameter
+from typing import Annotated, Any
+
+import pydantic
+from pydantic.fields import FieldInfo
+
+from ._decision import PolicyError
+from ._policy.paths import Schema
+from ._policy.plan import FLAG_DESCRIPTION
+
+_HOSTS = re.compile(r"(mcp|fastmcp|agents|pydantic_ai|google\.adk|lang\w+|uncalled_for|docket)\b")
+_INJECTED = re.compile("Context|Runtime|RunnableConfig|Injected|Depend|Resolve")
+
+# Unvalidated, so that "yes" reaches the rule as it was sent.
+_FLAG = Annotated[bool, pydantic.SkipValidation, pydantic.Field(description=FLAG_DESCRIPTION)]
+
+
+class Signature:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        written = inspect.signature(function)
+        scope = getattr(inspect.unwrap(function), "__globals__", {})
+        self._returns = _resolved(written.return_annotation, scope)
+        self._all = [
+            p.replace(annotation=_resolved(p.annotation, scope))
+            for p in written.parameters.values()
+        ]
+        kinds = {p.kind: p.name for p in self._all}
+        self.open_ended = Parameter.VAR_KEYWORD in kinds
+        self._rest = kinds.get(Parameter.VAR_POSITIONAL)
+        self._positional = [p.name for p in self._all if p.kind <= Parameter.POSITIONAL_OR_KEYWORD]
+        self.injected = {p.name for p in self._all if _is_injected(p)}
+        self._own = {
+            p.name: p
+            for p in self._all
+            if p.name not in self.injected and p.kind is not Parameter.VAR_KEYWORD
+        }
+        self.aliases = {name: alias for name, p in self._own.items() if (alias := _alias(p))}
+        if self._own.keys() & self.aliases.values():
+            raise PolicyError(f"{function.__name__} uses one parameter's name as another's alias")
+        self.names = [self.aliases.get(name, name) for name in self._own]
+        self._defaults = {
+            name: default
+            for name, p in self._own.items()
+            if (default := _default(p)) is not Parameter.empty
+        }
+
+    def by_name(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The SDK passes aliases to a function that takes `**kwargs`, as our wrapper does."""
+        names = {alias: name for name, alias in self.aliases.items()}
+        return {names.get(key, key): value for key, value in kwargs.items()}
+
+    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """What the function will get, with defaults, under the names that the model uses."""
+        arguments = self._defaults | kwargs
+        if args:
+            arguments.update(zip(self._positional, args, strict=False))
+            if self._rest:
+                arguments[self._rest] = args[len(self._positional) :]
+        for name in self.injected:
+            arguments.pop(name, None)
+        if self.aliases:
+            return {self.aliases.get(name, name): value for name, value in arguments.items()}
+        return arguments
+
+    def copied(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], copy: Callable[[Any], Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        kept = {i for i, name in enumerate(self._positional) if name in self.injected}
+        return (
+            tuple(value if i in kept else copy(value) for i, value in enumerate(args)),
+            {name: v if name in self.injected else copy(v) for name, v in kwargs.items()},
+        )
+
+    def with_flags(self, flags: tuple[str, ...]) -> inspect.Signature:
+        added = [
+            Parameter(f, Parameter.KEYWORD_ONLY, default=False, annotation=_FLAG) for f in flags
+        ]
+        parameters = sorted([*self._all, *added], key=lambda p: p.kind)
+        return inspect.Signature(parameters, return_annotation=self._returns)
+
+    @functools.cached_property
+    def outline(self) -> Schema:
+        """A schema that names the arguments and says no more."""
+        return {"properties": {name: {} for name in self.names}}
+
+    @functools.cached_property
+    def schema(self) -> Schema:
+        fields: dict[str, Any] = {
+            f"field_{i}": (
+                Annotated[
+                    Any if p.annotation is p.empty else p.annotation,
+                    *[p.default] * isinstance(p.default, FieldInfo),
+                    pydantic.Field(alias=name),
+                ],
+                None if p.name in self._defaults else ...,
+            )
+            for i, (name, p) in enumerate(zip(self.names, self._own.values(), strict=True))
+        }
+        model: type[pydantic.BaseModel] = pydantic.create_model("Arguments", **fields)
+        return model.model_json_schema()
+
+
+def _resolved(annotation: Any, scope: dict[str, Any]) -> Any:
+    """One at a time, so that a name imported only for type checkers spoils no other."""
+    holder: Any = types.SimpleNamespace(__annotations__={"it": annotation})
+    try:
+        return typing.get_type_hints(holder, scope, include_extras=True)["it"]
+    except (NameError, AttributeError, TypeError):
+        return annotation
+
+
+def _is_injected(parameter: Parameter) -> bool:
+    def from_host(part: Any) -> bool:
+        kind = typing.get_origin(part) or part
+        classes = (kind if isinstance(kind, type) else type(kind)).__mro__
+        if any(_HOSTS.match(c.__module__) and _INJECTED.search(c.__name__) for c in classes):
+            return True
+        joined = kind in (Annotated, typing.Union, types.UnionType)
+        return joined and any(map(from_host, typing.get_args(part)))
+
+    receiver = (
+        parameter.name in ("self", "cls", "tool_context")
+        and parameter.annotation is parameter.empty
+    )
+    return receiver or from_host(parameter.annotation) or from_host(parameter.default)
+
+
+def _fields(parameter: Parameter) -> list[FieldInfo]:
+    parts = *getattr(parameter.annotation, "__metadata__", ()), parameter.default
+    return [part for part in parts if isinstance(part, FieldInfo)]
+
+
+def _alias(parameter: Parameter) -> str | None:
+    aliases = (field.alias for field in _fields(parameter) if field.alias != parameter.name)
+    return next(filter(None, aliases), None)
+
+
+def _default(parameter: Parameter) -> Any:
+    if not isinstance(field := parameter.default, FieldInfo):
+        return parameter.default
+    return (
+        Parameter.empty if field.is_required() else None if field.default_factory else field.default
+    )

@@ -1,0 +1,141 @@
+"""The verbs, written once for `guard.tools(...)` and for decorators."""
+
+import dataclasses
+import os
+import sys
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Generic, Literal, TypeVar
+
+import pydantic
+
+from ._decision import Call, PolicyError
+from ._policy import rules, words
+from ._policy.conditions import condition
+from ._policy.rules import Rule, Target
+
+T = TypeVar("T")
+
+Paths = str | Sequence[str]
+Scope = Literal["caller", "grant", "session", "global"]
+Check = Callable[[Call], bool | Awaitable[bool]]
+
+
+class Verbs(Generic[T]):
+    def _use(self, rule: Rule) -> T:
+        raise NotImplementedError
+
+    def _add(self, rule: Rule, reason: str | None = None) -> T:
+        verb = sys._getframe(1)
+        user = verb.f_back or verb
+        where = (
+            f"{os.path.basename(user.f_code.co_filename)}:{user.f_lineno}: {verb.f_code.co_name}"
+        )
+        reason = None if reason is None else words.text(reason)
+        return self._use(dataclasses.replace(rule, reason=reason, where=where))
+
+    def allow(self) -> T:
+        """List the tool, under `default="deny"`. Its other rules still apply."""
+        return self._add(rules.Allow())
+
+    def deny(self, reason: str | None = None) -> T:
+        """Refuse every call with the reason. The tool stays listed."""
+        return self._add(rules.Deny(), reason)
+
+    def hide(self, *, reason: str | None = None) -> T:
+        """Leave the tool out of the list, and refuse it. Only the log shows the reason."""
+        return self._add(rules.Hide(), reason)
+
+    def rate_limit(
+        self,
+        rate: str,
+        burst: int | None = None,
+        *,
+        scope: Scope = "caller",
+        counter: str | None = None,
+        cost: float | str = 1,
+        default_cost: float | None = None,
+        per: str | None = None,
+        reason: str | None = None,
+    ) -> T:
+        """A token bucket that refills at `rate`, such as "10/minute", and holds `burst` tokens."""
+        meter = rules.bucket(rate, burst)
+        return self._add(rules.limit(meter, scope, counter, cost, default_cost, per), reason)
+
+    def quota(
+        self,
+        max: int,
+        window: str | float,
+        *,
+        scope: Scope = "caller",
+        counter: str | None = None,
+        cost: float | str = 1,
+        default_cost: float | None = None,
+        per: str | None = None,
+        reason: str | None = None,
+    ) -> T:
+        """A ceiling: never more than `max` in any `window`, a unit or a number of seconds."""
+        meter = rules.quota(max, window)
+        return self._add(rules.limit(meter, scope, counter, cost, default_cost, per), reason)
+
+    def require(
+        self,
+        path: Paths,
+        op: str,
+        value: Any = None,
+        *,
+        optional: bool = False,
+        reason: str | None = None,
+    ) -> T:
+        """Refuse unless the condition holds for every value at `path`."""
+        return self._add(rules.Require((condition(path, op, value, optional),)), reason)
+
+    def deny_if(
+        self,
+        path: Paths,
+        op: str,
+        value: Any = None,
+        *,
+        optional: bool = False,
+        reason: str | None = None,
+    ) -> T:
+        """Refuse if the condition holds for any value at `path`, or cannot be judged."""
+        return self._add(rules.DenyIf((condition(path, op, value, optional),)), reason)
+
+    def validate(
+        self,
+        validator: type[pydantic.BaseModel] | Mapping[str, Any] | Check | None = None,
+        *,
+        reason: str | None = None,
+    ) -> T:
+        """Check the arguments with a model, a JSON Schema or a function of the call.
+
+        With none of them, use the tool's own input schema and refuse unknown arguments.
+        """
+        return self._add(rules.validate(validator), reason)
+
+    def require_confirm(self, flag: str = "confirm", *, reason: str | None = None) -> T:
+        """Refuse unless `flag` is true. The model can set it, so this only stops accidents."""
+        return self._add(rules.Confirm(words.name(flag)), reason)
+
+    def require_approval(
+        self, when: Check | None = None, timeout: float | None = 300, *, reason: str | None = None
+    ) -> T:
+        """Ask a person about each call, unless `when(call)` returns exactly False."""
+        if when is not None and not callable(when):
+            raise PolicyError("'when' must be a function of the call")
+        seconds = None if timeout is None else words.seconds(timeout)
+        return self._add(rules.Approval(when=when, timeout=seconds), reason)
+
+
+class Tools(Verbs["Tools"]):
+    """Some of a guard's tools. Each verb takes effect at once, and returns this for chaining."""
+
+    def __init__(self, targets: Sequence[Target], attach: Callable[[Target, Rule], None]) -> None:
+        self._targets, self._attach = targets, attach
+
+    def _use(self, rule: Rule) -> "Tools":
+        if None in self._targets and isinstance(rule, rules.Allow):
+            raise PolicyError("all_tools allows nothing; use tools('*') or default='allow'")
+        for target in self._targets:
+            self._attach(target, rule)
+        return self
