@@ -1,5 +1,6 @@
 """The verbs, written once for `guard.tools(...)` and for decorators."""
 
+import abc
 import dataclasses
 import os
 import sys
@@ -20,9 +21,10 @@ Scope = Literal["caller", "grant", "session", "global"]
 Check = Callable[[Call], bool | Awaitable[bool]]
 
 
-class Verbs(Generic[T]):
+class Verbs(abc.ABC, Generic[T]):
+    @abc.abstractmethod
     def _use(self, rule: Rule) -> T:
-        raise NotImplementedError
+        """Attach the rule to tools, or make it a decorator."""
 
     def _add(self, rule: Rule, reason: str | None = None) -> T:
         verb = sys._getframe(1)
@@ -30,7 +32,7 @@ class Verbs(Generic[T]):
         where = (
             f"{os.path.basename(user.f_code.co_filename)}:{user.f_lineno}: {verb.f_code.co_name}"
         )
-        reason = None if reason is None else words.text(reason)
+        reason = None if reason is None else words.reason(reason)
         return self._use(dataclasses.replace(rule, reason=reason, where=where))
 
     def allow(self) -> T:

@@ -1,6 +1,7 @@
 """A condition: paths, an operator and a value, with the rules for absent and mistyped arguments."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -64,11 +65,21 @@ def condition(path: object, op: object, value: object, optional: object) -> Cond
     paths, name = parse_paths(path), words.keyword(op, OPERATORS)
     if not isinstance(optional, bool):
         raise PolicyError("optional must be true or false")
+    plain = _as_data(True if name == "exists" and value is None else value)
     try:
-        plain = snapshot({"value": True if name == "exists" and value is None else value})["value"]
-        comparison = OPERATORS[name].build(plain)
+        return Condition(paths, name, plain, optional, OPERATORS[name].build(plain))
     except PolicyError as error:
         raise PolicyError(f"the operator '{name}' {error}") from None
-    except Refusal:
-        raise PolicyError("the value is not JSON data of a size that can be compared") from None
-    return Condition(paths, name, plain, optional, comparison)
+
+
+def _as_data(value: object) -> Any:
+    if isinstance(value, re.Pattern):  # as data it would lose its flags
+        raise PolicyError(
+            "give the pattern as a string, with any flags inside it, as in '(?i)drop'"
+        )
+    try:
+        plain = snapshot({"value": value})["value"]
+        json.dumps(plain, allow_nan=False)
+    except (Refusal, TypeError, ValueError):
+        raise PolicyError("the value must be JSON data, with finite numbers") from None
+    return plain

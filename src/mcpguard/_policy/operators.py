@@ -18,6 +18,11 @@ from .._decision import PolicyError
 from .._text import embedded_json
 from .arguments import json_type
 
+# Following links takes time that grows with the square of a path's length.
+MAX_PATH = 4_096
+
+Components = tuple[str, ...]
+
 Quantifier = Callable[[Iterable[bool]], bool]
 """`all` or `any`: the cautious answer for a value that servers read in more than one way."""
 
@@ -95,7 +100,13 @@ def _pattern(text: str) -> pydantic_core.SchemaValidator:
         schema = core_schema.str_schema(pattern=text, regex_engine="rust-regex")
         return pydantic_core.SchemaValidator(schema)
     except (pydantic_core.SchemaError, ValueError) as error:
-        cause = str(error).splitlines()[-1].strip().removeprefix("error: ")
+        cause = (
+            str(error)
+            .splitlines()[-1]
+            .strip()
+            .removeprefix("SchemaError: ")
+            .removeprefix("error: ")
+        )
         raise PolicyError(f"cannot use this pattern: {cause}") from None
 
 
@@ -131,40 +142,41 @@ def _contains(value: Any) -> Comparison:
     return Comparison(test, ("array",), f"a JSON array of {kind}s")
 
 
-def _components(path: Any) -> tuple[str, ...] | None:
-    """An absolute path, normalised and split. None for any other value."""
-    if type(path) is not str or "\0" in path:
-        return None
+def _components(path: Any) -> Components:
+    """An absolute path, normalised and split. Empty for any other value."""
+    if type(path) is not str or "\0" in path or len(path) > MAX_PATH:
+        return ()
     if path[1:3] in (":\\", ":/"):
         return tuple(filter(None, ntpath.normcase(ntpath.normpath(path)).split("\\")))
     if path.startswith("/") and "\\" not in path:
         return ("/", *filter(None, posixpath.normpath(path).split("/")))
-    return None
+    return ()
 
 
-def _inside(path: str, folders: list[str]) -> bool:
-    parts = _components(path) or ()
-    return any(root and parts[: len(root)] == root for root in map(_components, folders))
+def _real(path: str) -> Components:
+    return _components(os.path.realpath(path))
+
+
+def _inside(parts: Components, roots: list[Components]) -> bool:
+    return any(root and parts[: len(root)] == root for root in roots)
 
 
 def _within(value: Any) -> Comparison:
     folders = value if isinstance(value, list) else [value]
     roots = [_components(folder) for folder in folders]
-    if not roots or None in roots:
+    if not roots or not all(roots):
         raise PolicyError("needs one or more absolute folders")
-    posix = {root[0] == "/" for root in roots if root}
+    posix = {root[0] == "/" for root in roots}
 
     def test(found: Any, quantifier: Quantifier, local: bool) -> bool | None:
-        if (parts := _components(found)) is None or (parts[0] == "/") not in posix:
+        if not (parts := _components(found)) or (parts[0] == "/") not in posix:
             return None
         if not local:
-            return _inside(found, folders)
+            return _inside(parts, roots)
         # A tool may act on a link or on its target, and resolve ".." before or after links.
-        real = [os.path.realpath(folder) for folder in folders]
-        readings = found, os.path.realpath(found), os.path.realpath(os.path.normpath(found))
-        if None in map(_components, readings):
-            return None
-        return quantifier(_inside(path, folders + real) for path in readings)
+        readings = parts, _real(found), _real(os.path.normpath(found))
+        known = [*roots, *map(_real, folders)]
+        return quantifier(_inside(path, known) for path in readings) if all(readings) else None
 
     return Comparison(test, ("string",), "an absolute path")
 

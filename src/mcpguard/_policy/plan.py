@@ -67,12 +67,18 @@ class Plan:
 
     def check(self, arguments: dict[str, Any], schema: Schema | None, local: bool) -> None:
         rule: Rule
-        try:
-            for rule in self.deny_ifs:
+        unjudged = None  # held back, so that the code does not depend on the order of the rules
+        for rule in self.deny_ifs:
+            try:
                 if _matches(rule, arguments, local):
                     subjects = ", ".join(condition.subject for condition in rule.conditions)
                     what = f"what was sent for {subjects}" if subjects else "this call"
                     raise Refusal("denied", rule.reason or f"The policy forbids {what}", rule.where)
+            except Unjudgeable as problem:
+                unjudged = unjudged or (rule, str(problem))
+        if unjudged:
+            raise _invalid(*unjudged)
+        try:
             for rule in self.requires:
                 for condition in rule.conditions:
                     if not condition.judge(arguments, all, local):

@@ -29,7 +29,26 @@ def is_pattern(target: Target) -> bool:
 
 
 def matcher(pattern: str) -> Callable[[str], object]:
-    return re.compile(fnmatch.translate(pattern.replace("[", "[[]"))).match
+    literal_brackets = pattern.replace("[", "[[]")
+    return lambda tool: fnmatch.fnmatchcase(tool, literal_brackets)
+
+
+class _Patterns:
+    """Patterns, filed under their longest plain piece so that a name is tried against few."""
+
+    def __init__(self) -> None:
+        self._filed: dict[str, list[str]] = {}
+        self._lengths: frozenset[int] = frozenset()
+
+    def add(self, pattern: str) -> None:
+        piece = max(pattern.replace("?", "*").split("*"), key=len)
+        self._filed.setdefault(piece, []).append(pattern)
+        self._lengths |= {len(piece)}
+
+    def matching(self, tool: str) -> list[str]:
+        pieces = {tool[i : i + n] for n in self._lengths for i in range(len(tool) - n + 1)}
+        likely = (pattern for piece in pieces for pattern in self._filed.get(piece, ()))
+        return sorted(pattern for pattern in likely if matcher(pattern)(tool))
 
 
 class Policy:
@@ -39,9 +58,10 @@ class Policy:
         self.by_caller_only = True
         self._from_code: list[Attached] = []
         self._rules: dict[Target, list[Attached]] = {}
-        self._patterns: list[tuple[str, Callable[[str], object]]] = []
+        self._patterns = _Patterns()
         self._counters: dict[tuple[str, int], Limit] = {}
-        self._forget()
+        self._plans: dict[Any, Plan] = {}
+        self._digest: str | None = None
         for attached in from_file:
             self._index(*attached)
 
@@ -110,14 +130,12 @@ class Policy:
 
     def _forget(self) -> None:
         # A new dict, not clear(): another thread may be about to store a plan that is now stale.
-        self._plans: dict[Any, Plan] = {}
-        self._digest: str | None = None
+        self._plans, self._digest = {}, None
 
     def _index(self, target: Target, rule: Rule) -> None:
         self.add_count(rule)
         if target is not None and target not in self._rules and is_pattern(target):
-            self._rules[target] = []
-            self._patterns.append((target, matcher(target)))
+            self._patterns.add(target)
         self._rules.setdefault(target, []).append((target, rule))
 
     def check_code(self, rule: Rule) -> None:
@@ -128,7 +146,7 @@ class Policy:
 
     def _matching(self, tool: str, decorated: tuple[Decorated, ...]) -> list[Attached]:
         exact = [] if is_pattern(tool) else [tool]
-        targets = [*exact, *(pattern for pattern, test in self._patterns if test(tool)), None]
+        targets = [*exact, *self._patterns.matching(tool), None]
         functions = decorated or self.decorated.get(tool, ())
         own: list[Attached] = [(tool, rule) for function in functions for rule in function.rules]
         return own + [attached for target in targets for attached in self._rules.get(target, ())]

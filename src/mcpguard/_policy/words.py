@@ -1,6 +1,7 @@
 """Parses the small words of a policy (rates, windows, amounts, patterns), the same for files
 and for code. Each parser returns the value or raises a PolicyError that says what to write."""
 
+import json
 import math
 import re
 from collections.abc import Collection
@@ -23,20 +24,25 @@ _RATE = re.compile(r"([0-9]{1,16}) ?(?:/|per ) ?(?:([0-9]{1,10}(?:\.[0-9]{1,6})?
 def keyword(value: object, valid: Collection[str]) -> str:
     if isinstance(value, str) and (word := value.strip().lower()) in valid:
         return word
-    raise PolicyError(f"{_shown(value)} is not valid here; {suggest(str(value), valid)}")
+    hint = suggest(value if isinstance(value, str) else "", valid)
+    raise PolicyError(f"{shown(value)} is not valid here; {hint}")
 
 
 def text(value: object) -> str:
     if not isinstance(value, str) or not value.strip():
-        raise PolicyError(f"expected some text, not {_shown(value)}")
+        raise PolicyError(f"expected some text, not {shown(value)}")
     return value
+
+
+def reason(value: object) -> str:
+    return text(value).strip()  # a YAML block ends in a line break
 
 
 def name(value: object) -> str:
     """A tool name, a pattern, a counter or a flag."""
     word = text(value)
     if word != word.strip() or not word.isprintable():
-        raise PolicyError(f"{_shown(word)} has a stray space or an invisible character")
+        raise PolicyError(f"{shown(word)} has a stray space or an invisible character")
     if len(word) > MAX_NAME:
         raise PolicyError(f"a name has at most {MAX_NAME} characters")
     return word
@@ -46,7 +52,7 @@ def number(value: object, low: float, high: float) -> float:
     if isinstance(value, int | float) and json_type(value) == "number" and low <= value <= high:
         return value
     quotes = ", without quotes" * isinstance(value, str)
-    raise PolicyError(f"expected a number from {low:,} to {high:,}{quotes}, not {_shown(value)}")
+    raise PolicyError(f"expected a number from {low:,} to {high:,}{quotes}, not {shown(value)}")
 
 
 def amount(value: object) -> int:
@@ -65,28 +71,29 @@ def seconds(value: object) -> float:
 
 def window(value: object) -> float:
     """A unit or a number, as seconds."""
-    if not isinstance(value, str) or value.strip().isdecimal():
+    if not isinstance(value, str):
         return seconds(value)
-    unit = value.strip().lower()
-    return WINDOWS[
-        unit[:-1] if unit[:-1] in WINDOWS and unit[-1] == "s" else keyword(unit, WINDOWS)
-    ]
+    if any(map(str.isdigit, value)):  # the spelling nearest to "5 minutes" is another window
+        units = ", ".join(WINDOWS)
+        raise PolicyError(
+            f"write {shown(value)} as seconds, without quotes, or use one of: {units}"
+        )
+    unit = value.strip().lower().removesuffix("s")
+    return WINDOWS[unit if unit in WINDOWS else keyword(value, WINDOWS)]
 
 
 def rate(value: object) -> tuple[int, float]:
     """`10/minute`, `10 per minute` or `10/30 seconds`, as an amount and seconds."""
     match = _RATE.fullmatch(" ".join(value.lower().split())) if isinstance(value, str) else None
     if match is None:
-        raise PolicyError(f"{_shown(value)} is not a rate; write one rate, such as '10/minute'")
+        raise PolicyError(f"{shown(value)} is not a rate; write one rate, such as '10/minute'")
     count, multiple, unit = match.groups()
     return amount(int(count)), seconds(float(multiple or 1) * window(unit))
 
 
-def _shown(value: object) -> str:
-    return f"{value!r:.80}" if isinstance(value, str | int | float) else _kind(value)
-
-
-def _kind(value: object) -> str:
-    return (
-        "null" if value is None else f"a value of type {json_type(value) or type(value).__name__}"
-    )
+def shown(value: object) -> str:
+    if value is None or isinstance(value, bool):
+        return json.dumps(value)
+    if isinstance(value, str | float) or (isinstance(value, int) and value.bit_length() < 256):
+        return f"{value!r:.80}"
+    return f"a value of type {json_type(value) or type(value).__name__}"

@@ -24,16 +24,16 @@ def load_file(path: Path) -> tuple[str, list[Attached]]:
 
 
 def load_dict(mapping: Mapping[str, Any]) -> tuple[str, list[Attached]]:
-    return _load(dict(mapping) if isinstance(mapping, Mapping) else mapping, Problems("policy"))
+    return _load(mapping, Problems("policy"))
 
 
 def _load(data: object, problems: Problems) -> tuple[str, list[Attached]]:
-    if not isinstance(data, dict):
+    if not isinstance(data, Mapping):
         found = "is empty" if data is None else "must be an object"
         raise PolicyError(
             f"{problems.source}: the policy {found}; it needs 'version' and 'default'"
         )
-    syntax.check_size(data, problems)
+    data = syntax.as_data(data, problems)
     dialect = intercept if intercept.recognises(data) else native
     default, attached = dialect.translate(data, problems)
     counters = Policy(default)

@@ -3,24 +3,35 @@
 import dataclasses
 import math
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from ..._decision import PolicyError
 from .. import conditions, rules, words
-from ..operators import OPERATORS
 from ..policy import is_pattern
 from ..rules import Attached, Rule
 from . import model, native
 from .model import one_of, optional
-from .problems import Model, Problems
+from .problems import Many, Model, Problems
 
 
 class _Condition(Model):
     path: model.Text
-    op: Annotated[str, one_of(*OPERATORS)]
-    value: Any = optional()
+    op: model.Op
+    value: model.Value = optional()
+
+    @model_validator(mode="after")
+    def _comparable(self) -> Self:
+        if not self.on_state():
+            self.built()
+        return self
+
+    def on_state(self) -> bool:
+        return self.path.startswith("state.")
+
+    def built(self) -> conditions.Condition:
+        return conditions.condition(self.path, self.op, self.value, False)
 
 
 class _Quota(Model):
@@ -29,11 +40,10 @@ class _Quota(Model):
 
 
 def _rate(value: object) -> object:
-    return (
-        value
-        if isinstance(value, dict)
-        else dict(zip(_Quota.model_fields, words.rate(value), strict=True))
-    )
+    if isinstance(value, dict):
+        return value
+    amount, seconds = words.rate(value)
+    return {"max": amount, "window": seconds}
 
 
 class _State(Model):
@@ -52,7 +62,7 @@ class _Rule(Model):
     action: Annotated[str, one_of("evaluate", *model.ACTIONS)] = "evaluate"
     reason: model.Text = optional()
     on_deny: model.Text = optional()
-    conditions: list[_Condition] = Field(default_factory=list)
+    conditions: Many[_Condition] = Field(default_factory=list)
     rate_limit: Annotated[_Quota, BeforeValidator(_rate)] = optional()
     state: _State = optional()
     check: _Validate = optional("validate")
@@ -63,7 +73,7 @@ class _Entry(Model):
 
 
 class _Outline(model.Header):
-    default: Annotated[str, one_of("allow", "deny")] = "allow"
+    default: model.Default = "allow"
     tools: dict[model.Name, Any]
 
 
@@ -91,45 +101,42 @@ def translate(data: dict[str, Any], problems: Problems) -> tuple[str, list[Attac
             with problems.at(place):
                 for rule in _rules(tool, source):
                     attached.append((target, dataclasses.replace(rule, reason=reason, where=where)))
-    return outline.default.strip().lower() if outline else "deny", attached
+    return outline.default if outline else "deny", attached
 
 
 def _rules(tool: str, source: _Rule) -> Iterator[Rule]:
-    action = source.action.strip().lower()
-    counted = [c for c in source.conditions if c.path.startswith("state.")]
-    plain = [c for c in source.conditions if not c.path.startswith("state.")]
-    required = source.check and source.check.required_args
-    if action in ("deny", "require_approval"):
-        if source.conditions or source.rate_limit or source.state or source.check:
-            raise PolicyError(f"the action '{action}' cannot be combined with other checks")
-        yield rules.Deny() if action == "deny" else rules.Approval()
-    elif action == "evaluate" and not (
-        source.conditions or source.rate_limit or source.state or source.check
-    ):
+    checks = source.conditions or source.rate_limit or source.state or source.check
+    if source.action in ("deny", "require_approval"):
+        if checks:
+            raise PolicyError(f"the action '{source.action}' cannot be combined with other checks")
+        yield rules.Deny() if source.action == "deny" else rules.Approval()
+    if source.action == "evaluate" and not checks:
         raise PolicyError("this rule checks nothing; add conditions, a rate_limit or an action")
+    if source.action == "allow" and tool == "*":
+        raise PolicyError("'*' allows nothing; set 'default' to 'allow'")
     if source.rate_limit:
         if source.conditions or source.state:
             raise PolicyError("'rate_limit' cannot share a rule with 'conditions' or 'state'")
         meter = rules.quota(source.rate_limit.max, source.rate_limit.window)
         yield rules.limit(meter, "global", None, 1, None, None)
-    if counted or source.state:
+    if (counted := [c for c in source.conditions if c.on_state()]) or source.state:
         yield _counter(tool, source.state, counted)
-    if plain:
-        yield rules.Require(
-            tuple(conditions.condition(c.path, c.op, c.value, False) for c in plain)
-        )
-    if required:
+    if plain := tuple(c.built() for c in source.conditions if not c.on_state()):
+        yield rules.Require(plain)
+    if source.check and source.check.required_args:
         yield rules.ValidateOwn(required_only=True)
 
 
-def _counter(tool: str, state: _State | None, counted: list[_Condition]) -> Rule:
+def _counter(tool: str, state: _State | None, counted: Many[_Condition]) -> Rule:
     if state is None:
         raise PolicyError("a condition on 'state.' needs a 'state' block in the same rule")
     path = f"state.{'_global' if tool == '*' else tool}.{state.counter}"
-    if [(c.path, c.op.strip().lower()) for c in counted] not in ([(path, "lt")], [(path, "lte")]):
+    if [(c.path, c.op) for c in counted] not in ([(path, "lt")], [(path, "lte")]):
         raise PolicyError(f"'state' needs exactly one 'lt' or 'lte' condition, on {path!r}")
     bound = words.number(counted[0].value, 1, words.MAX_AMOUNT)
-    most = math.floor(bound) if counted[0].op.strip().lower() == "lte" else math.ceil(bound) - 1
+    most = math.floor(bound) if counted[0].op == "lte" else math.ceil(bound) - 1
+    if most == 0:
+        raise PolicyError("'lt 1' admits no call, since the call itself is counted; use 'lte'")
     if state.model_fields_set >= {"increment", "increment_from"}:
         raise PolicyError("'state' takes 'increment' or 'increment_from', not both")
     cost = state.increment_from or state.increment

@@ -7,17 +7,18 @@ line whose value was forgotten.
 from collections.abc import Callable
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from ..._decision import PolicyError
 from .. import conditions, rules, validators, words
 from ..operators import OPERATORS
-from .problems import Model, checked
+from .problems import Many, Model, checked
 
 ACTIONS = ("allow", "deny", "require_approval")
 
-_COUNT = {"type": "integer", "minimum": 1}
+_SECONDS = {"type": "number", "exclusiveMinimum": 0}
 _PATH = {"type": "string", "pattern": r"^args\."}
+_PATHS = {"type": "array", "items": _PATH, "minItems": 1}
 
 
 def optional(alias: str | None = None) -> Any:
@@ -28,20 +29,33 @@ def one_of(*valid: str) -> Any:
     return checked(lambda value: words.keyword(value, valid), enum=list(valid))
 
 
+def _as_written(parse: Callable[[Any], object], **json_schema: Any) -> Any:
+    """For a value that its rule's builder parses: checking it here too gives the key's place."""
+    return checked(lambda value: (parse(value), value)[1], **json_schema)
+
+
 def _version(value: object) -> None:
     if isinstance(value, bool) or value not in ("1", 1):
-        raise PolicyError('this release reads version "1"')
+        raise PolicyError(f'this release reads version "1", not {words.shown(value)}')
+
+
+def _not_null(value: object) -> object:
+    if value is None:
+        raise PolicyError("this is empty or null; use 'exists' to test for absence")
+    return value
 
 
 Version = Annotated[object, checked(_version, enum=["1", 1])]
+Default = Annotated[str, one_of("allow", "deny")]
 Name = Annotated[str, checked(words.name, type="string", minLength=1)]
-Text = Annotated[str, checked(words.text, type="string", minLength=1)]
-Amount = Annotated[object, checked(words.amount, **_COUNT)]
-Cost = Annotated[object, checked(words.cost, type="number", minimum=0)]
-OnePath = Annotated[str, checked(rules.single_path, **_PATH)]
-Window = Annotated[
-    object, checked(words.window, anyOf=[{"enum": list(words.WINDOWS)}, {"type": "number"}])
-]
+Text = Annotated[str, checked(words.reason, type="string", minLength=1)]
+Amount = Annotated[int, checked(words.amount, type="integer", minimum=1)]
+Cost = Annotated[int, checked(words.cost, type="number", minimum=0)]
+OnePath = Annotated[str, _as_written(rules.single_path, **_PATH)]
+Window = Annotated[float, checked(words.window, anyOf=[{"enum": list(words.WINDOWS)}, _SECONDS])]
+Rate = Annotated[str, _as_written(words.rate, type="string", pattern="^[0-9]+ ?(/|per )")]
+Op = Annotated[str, one_of(*OPERATORS)]
+Value = Annotated[object, checked(_not_null, **{"not": {"type": "null"}})]
 
 
 class Reasoned(Model):
@@ -56,17 +70,13 @@ class Reasoned(Model):
 
 
 class Condition(Model):
-    path: Annotated[
-        object, checked(conditions.parse_paths, anyOf=[_PATH, {"type": "array", "items": _PATH}])
-    ]
-    op: Annotated[str, one_of(*OPERATORS)]
-    value: Any = optional()
+    path: Annotated[object, _as_written(conditions.parse_paths, anyOf=[_PATH, _PATHS])]
+    op: Op
+    value: Value = optional()
     optional: bool = False
 
     @model_validator(mode="after")
     def _comparable(self) -> Self:
-        if self.value is None and "value" in self.model_fields_set:
-            raise PolicyError("'value' is empty or null; use 'exists' to test for absence")
         self.built()
         return self
 
@@ -75,19 +85,23 @@ class Condition(Model):
 
 
 class DenyIf(Reasoned):
-    conditions: list[Condition]
+    conditions: Many[Condition]
 
 
 class Require(Reasoned):
-    conditions: Annotated[list[Condition], Field(min_length=1)]
+    conditions: Annotated[Many[Condition], Field(min_length=1)]
 
 
 class Limit(Reasoned):
     """`max` and `window` make a quota; `rate` and `burst` make a token bucket."""
 
+    model_config = ConfigDict(
+        json_schema_extra={"oneOf": [{"required": ["max", "window"]}, {"required": ["rate"]}]}
+    )
+
     max: Amount = optional()
     window: Window = optional()
-    rate: Annotated[object, checked(words.rate, type="string")] = optional()
+    rate: Rate = optional()
     burst: Amount = optional()
     scope: Annotated[str, one_of(*words.SCOPES)] = "caller"
     counter: Name = optional()
@@ -126,15 +140,16 @@ def _schema(value: object) -> None:
 
 
 class Validate(Reasoned):
-    json_schema: Annotated[object, checked(_schema, type="object")] = optional("schema")
+    json_schema: Annotated[object, _as_written(_schema, type="object")] = optional("schema")
+
+
+def _timeout(value: object) -> float | None:
+    return None if value is None else words.seconds(value)
 
 
 class Approval(Reasoned):
-    conditions: list[Condition] = Field(default_factory=list)
-    timeout: Annotated[
-        float | None,
-        checked(lambda value: value is None or words.seconds(value), type=["number", "null"]),
-    ] = 300
+    conditions: Many[Condition] = Field(default_factory=list)
+    timeout: Annotated[float | None, checked(_timeout, anyOf=[_SECONDS, {"type": "null"}])] = 300
 
 
 def _shorthand(expand: Callable[[Any], object], written: Any) -> BeforeValidator:
@@ -145,7 +160,8 @@ def _switch(value: object) -> object:
     if isinstance(value, bool):
         return {} if value else None
     if not isinstance(value, dict):
-        raise PolicyError(f"expected true, false (without quotes) or an object, not {value!r:.80}")
+        wanted = "true or false, without quotes, or an object"
+        raise PolicyError(f"expected {wanted}, not {words.shown(value)}")
     return value
 
 
@@ -160,10 +176,10 @@ class Entry(Reasoned):
     """The rules for a tool, a pattern or all tools."""
 
     action: Annotated[str, one_of(*ACTIONS)] = optional()
-    require: list[Require] = Field(default_factory=list)
-    deny_if: list[DenyIf] = Field(default_factory=list)
-    limits: list[Limit] = Field(default_factory=list)
-    rate_limit: Annotated[Limit, _shorthand(_rate, str | Limit)] = optional()
+    require: Many[Require] = Field(default_factory=list)
+    deny_if: Many[DenyIf] = Field(default_factory=list)
+    limits: Many[Limit] = Field(default_factory=list)
+    rate_limit: Annotated[Limit, _shorthand(_rate, Rate | Limit)] = optional()
     confirm: Annotated[Confirm | None, _shorthand(_switch, bool | Confirm)] = optional()
     check: Annotated[Validate | None, _shorthand(_switch, bool | Validate)] = optional("validate")
     approval: Annotated[Approval | None, _shorthand(_switch, bool | Approval)] = optional()
@@ -171,10 +187,10 @@ class Entry(Reasoned):
 
 class Header(Model):
     version: Version
-    default: Annotated[str, one_of("allow", "deny")]
+    default: Default
     description: str = optional()
     json_schema: str = optional("$schema")
-    hide: list[Name] = Field(default_factory=list)
+    hide: Many[Name] = Field(default_factory=list)
 
 
 class PolicyFile(Header):

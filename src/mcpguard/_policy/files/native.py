@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from .. import rules
+from ..conditions import Condition
 from ..policy import is_pattern
 from ..rules import Attached, Rule, Target
 from . import model
@@ -36,9 +37,11 @@ def translate(data: dict[str, Any], problems: Problems) -> tuple[str, list[Attac
             reason = source.reason or source.on_deny or entry.reason or entry.on_deny
             where = problems.where(place + steps)
             attached.append((target, dataclasses.replace(rule, reason=reason, where=where)))
-        if target is None and _action(entry) == "allow":
+        if target is None and entry.action == "allow":
             problems.add((*place, "action"), "all_tools allows nothing; set 'default' to 'allow'")
-    return outline.default.strip().lower() if outline else "deny", attached
+        if entry.model_fields_set in ({"reason"}, {"on_deny"}):
+            problems.add(place, "a reason alone refuses nothing; add the action 'deny', or a rule")
+    return outline.default if outline else "deny", attached
 
 
 def tools_in(data: dict[str, Any]) -> dict[str, Any]:
@@ -50,12 +53,8 @@ def hidden(header: model.Header | None, problems: Problems) -> list[Attached]:
     return [(name, rules.Hide(where=problems.where(("hide", i)))) for i, name in names]
 
 
-def _action(entry: model.Entry) -> str:
-    return (entry.action or "").strip().lower()
-
-
 def _rules(target: Target, entry: model.Entry) -> Iterator[tuple[Place, Rule, model.Reasoned]]:
-    action = _action(entry)
+    action = entry.action
     # A limit on pve_* must not open pve_delete_vm, so a pattern allows only when it says no more.
     if target and (not is_pattern(target) or not entry.model_fields_set or action == "allow"):
         yield (), rules.Allow(), entry
@@ -80,5 +79,5 @@ def _rules(target: Target, entry: model.Entry) -> Iterator[tuple[Place, Rule, mo
         yield ("approval",), rules.Approval(_built(asked.conditions), None, asked.timeout), asked
 
 
-def _built(conditions: list[model.Condition]) -> tuple[Any, ...]:
+def _built(conditions: list[model.Condition]) -> tuple[Condition, ...]:
     return tuple(condition.built() for condition in conditions)

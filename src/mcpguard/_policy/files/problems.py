@@ -5,15 +5,16 @@ import json
 import re
 import typing
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import pydantic
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, core_schema
 
 from ..._decision import PolicyError
 from ..._text import printable, suggest
 
 Place = tuple[str | int, ...]
+T = TypeVar("T")
 M = TypeVar("M", bound=pydantic.BaseModel)
 
 _LISTED = 500
@@ -24,6 +25,7 @@ _EXPECTED = {
     "list_type": "a list",
     "bool_type": "true or false, without quotes",
     "string_type": "text",
+    "too_short": "at least one condition",
 }
 
 
@@ -32,25 +34,30 @@ class Model(pydantic.BaseModel):
 
 
 def checked(parse: Callable[[Any], object], **json_schema: Any) -> Any:
-    """Field metadata: a value that `parse` must accept, which is kept as it was written."""
-
-    def check(value: object) -> object:
-        parse(value)
-        return value
-
+    """Field metadata: `parse` alone judges the value, and editors are given `json_schema`."""
     return pydantic.GetPydanticSchema(
-        lambda source, handler: pydantic.AfterValidator(check).__get_pydantic_core_schema__(
-            Any, handler
-        ),
+        lambda source, handler: core_schema.no_info_plain_validator_function(parse),
         lambda schema, handler: dict(json_schema),
     )
+
+
+def _unless_flooded(item: object, parse: Callable[[Any], object], info: Any) -> object:
+    """pydantic keeps every error, and a few YAML aliases can make millions."""
+    failures: list[None] = info.context
+    try:
+        return item if len(failures) > _LISTED else parse(item)
+    except pydantic.ValidationError:
+        failures.append(None)
+        raise
+
+
+Many = list[Annotated[T, pydantic.WrapValidator(_unless_flooded)]]
 
 
 class Problems:
     def __init__(self, source: str) -> None:
         self.source = source
         self._lines: list[str] = []
-        self._unlisted = 0
 
     def where(self, place: Place) -> str:
         steps = (
@@ -63,11 +70,10 @@ class Problems:
 
     def add(self, place: Place | None, what: str) -> None:
         if len(self._lines) == _LISTED:
-            self._unlisted += 1
-        else:
-            self._lines.append(
-                printable(f"{self.where(place)}: {what}" if place is not None else what)
+            raise PolicyError(
+                "\n  ".join([f"over {_LISTED} problems in the policy:", *self._lines])
             )
+        self._lines.append(printable(what if place is None else f"{self.where(place)}: {what}"))
 
     @contextlib.contextmanager
     def at(self, place: Place | None) -> Iterator[None]:
@@ -79,20 +85,18 @@ class Problems:
 
     def parse(self, model: type[M], data: object, place: Place) -> M | None:
         try:
-            return model.model_validate(data)
+            return model.model_validate(data, context=[])
         except pydantic.ValidationError as invalid:
             for error in invalid.errors(include_url=False, include_input=False):
                 steps = tuple(step for step in error["loc"] if step != "[key]")
-                self.add(place + steps, _describe(error, model) if not self._unlisted else "")
+                self.add(place + steps, _describe(error, model))
             return None
 
     def raise_any(self) -> None:
-        lines = self._lines + [f"and {self._unlisted:,} more"] * bool(self._unlisted)
-        if len(lines) > 1:
-            heading = f"{len(self._lines) + self._unlisted:,} problems in the policy:"
-            raise PolicyError("\n  ".join([heading, *lines]))
-        if lines:
-            raise PolicyError(lines[0])
+        if (count := len(self._lines)) > 1:
+            raise PolicyError("\n  ".join([f"{count} problems in the policy:", *self._lines]))
+        if count:
+            raise PolicyError(self._lines[0])
 
 
 def _describe(error: ErrorDetails, model: Any) -> str:
