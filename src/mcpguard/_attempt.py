@@ -37,6 +37,7 @@ class Attempt:
     schema: Schema | None = None
     decorated: tuple[Decorated, ...] = ()
     dry_run = False
+    must_raise = False
     fault: Refusal | None = None
     """Set by an adapter that already knows that the call must be refused."""
     parent: "Attempt | None" = None
@@ -46,6 +47,8 @@ class Attempt:
     confirmed = False
     approved = False
     prepaid = False
+    resent = False
+    round = 0
     paid: Mapping[str, int] = {}
 
     # What the pipeline finds.

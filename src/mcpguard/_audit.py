@@ -103,6 +103,12 @@ class Audit:
             return {}
 
 
+def outcome_of(result: Any) -> str:
+    result = getattr(result, "root", result)  # 1.x has an envelope round it
+    fields = result if isinstance(result, dict) else getattr(result, "__dict__", {})
+    return "tool_error" if fields.get("isError") is True or fields.get("is_error") is True else "ok"
+
+
 def _code(attempt: Attempt) -> str | None:
     if attempt.decision is not None:
         return attempt.decision.code

@@ -12,6 +12,7 @@ import anyio.to_thread
 import pydantic
 
 from ._attempt import ANONYMOUS, Attempt, LocalRoute
+from ._audit import outcome_of
 from ._decision import Decision, PolicyError, PolicyViolation
 from ._identity import ambient_principal
 from ._pipeline import Pipeline, Running
@@ -42,7 +43,7 @@ class Decorator:
         self._apply = apply
 
     @overload
-    def __call__(  # type: ignore[overload-overlap]
+    def __call__(
         self, function: Callable[P, Coroutine[Any, Any, R]], /
     ) -> Callable[P, Coroutine[Any, Any, R]]: ...
     @overload
@@ -103,6 +104,7 @@ def decorate(
         shown = wrapper.__dict__["__signature__"] = signature.with_flags(handler.flags)
         added = {flag: shown.parameters[flag].annotation for flag in handler.flags}
         wrapper.__annotations__ = wrapper.__annotations__ | added
+    pipeline.superseded.update(dict.fromkeys(map(id, covers), handler))
     return handler, earlier
 
 
@@ -183,7 +185,7 @@ def _wrapper(pipeline: Pipeline, handler: Handler, signature: Signature) -> Call
             return await invoke(*args, **kwargs)
         token = pipeline.running.set(Running(attempt, {*further_in})) if further_in else None
         try:
-            return await pipeline.run(attempt, lambda: invoke(*args, **kwargs), _outcome)
+            return await pipeline.run(attempt, invoke(*args, **kwargs), outcome_of)
         finally:
             if token is not None:
                 pipeline.running.reset(token)
@@ -203,8 +205,3 @@ def _detached(value: Any) -> Any:
     """Data that the caller could change while the guard waits is copied; other objects are not."""
     is_data = isinstance(value, dict | list | tuple | set | pydantic.BaseModel)
     return copy.deepcopy(value) if is_data or dataclasses.is_dataclass(value) else value
-
-
-def _outcome(result: object) -> str:
-    fields = result if isinstance(result, dict) else getattr(result, "__dict__", {})
-    return "tool_error" if True in (fields.get("isError"), fields.get("is_error")) else "ok"

@@ -9,7 +9,7 @@ _modules = sys.modules
 
 def principal(request: Any) -> str | None:
     """From the HTTP request, since on 1.x `get_access_token()` stays on a session's first token."""
-    user = getattr(request, "scope", {}).get("user")
+    user: Any = getattr(request, "scope", {}).get("user")
     return _name(user.access_token) if hasattr(user, "access_token") else None
 
 

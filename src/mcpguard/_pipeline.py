@@ -1,7 +1,7 @@
 """The steps of one call, top to bottom. Adapters, decorators and `authorize` all come here."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -18,7 +18,7 @@ from ._log import log
 from ._policy.arguments import snapshot
 from ._policy.counts import rate_limited
 from ._policy.plan import Plan
-from ._policy.policy import Decorated, Policy
+from ._policy.policy import Policy
 from ._policy.rules import Approval, Predicate, Rule
 from ._policy.words import MAX_NAME
 
@@ -31,9 +31,9 @@ class Running:
     to pass. Each knows it once, so a tool that calls itself makes a new call."""
 
     attempt: Attempt
-    ahead: set[Decorated | str]
+    ahead: set[Hashable]
 
-    def passing(self, check: Decorated | str) -> Attempt | None:
+    def passing(self, check: Hashable) -> Attempt | None:
         """The call, if this check (a handler, or the server's dispatch of a name) expects it."""
         if check not in self.ahead:
             return None
@@ -54,6 +54,9 @@ class Pipeline:
     running: ContextVar[Running | None] = field(
         default_factory=lambda: ContextVar("in", default=None)
     )
+    superseded: dict[int, Any] = field(default_factory=dict)
+    """By the id of a function, the handler whose rules a server that holds that function misses."""
+    warned: set[Hashable] = field(default_factory=set)
 
     async def judge(self, attempt: Attempt) -> Decision | None:
         """Returns the refusal, which it has logged, or None if the tool may run with
@@ -117,11 +120,11 @@ class Pipeline:
         return None
 
     async def run(
-        self, attempt: Attempt, tool: Callable[[], Awaitable[T]], outcome: Callable[[T], str | None]
+        self, attempt: Attempt, tool: Awaitable[T], outcome: Callable[[T], str | None]
     ) -> T:
         """Step 6: the tool runs, and its outcome is recorded. An outcome of None is not final."""
         try:
-            result = await tool()
+            result = await tool
         except BaseException as error:
             self.record(attempt, "exception" if isinstance(error, Exception) else "cancelled")
             raise

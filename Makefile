@@ -1,0 +1,45 @@
+# Needs Python 3.11 or later and make. Each target builds the environments that it needs in .venvs/.
+PYTHON ?= python3
+MCP ?= mcp2
+RUN ?= -m
+FRAMEWORKS = openai-agents pydantic-ai langchain langchain-adapters adk claude
+UV = .venvs/uv/bin/uv
+
+export MCP_SERVER_TIME = $(CURDIR)/.venvs/time-server/bin/mcp-server-time
+
+.PHONY: demo test test-frameworks test-install lint bench soak
+.PRECIOUS: .venvs/%/ready
+
+demo: .venvs/demo/ready
+	@.venvs/demo/bin/python examples/runaway_agent.py
+
+test: .venvs/$(MCP)/ready .venvs/time-server/ready
+	.venvs/$(MCP)/bin/python $(RUN) pytest -q $(ARGS)
+
+test-frameworks: $(FRAMEWORKS:%=test-framework-%)
+
+test-framework-%: .venvs/%/ready
+	.venvs/$*/bin/python $(RUN) pytest -q tests/frameworks/test_$(subst -,_,$*).py
+
+test-install: $(UV)
+	UV=$(CURDIR)/$(UV) PYTHON=$(PYTHON) tests/install.sh
+
+lint: .venvs/mcp2/ready
+	.venvs/mcp2/bin/ruff check
+	.venvs/mcp2/bin/ruff format --check
+	.venvs/mcp2/bin/mypy
+
+bench: .venvs/bench/ready
+	@.venvs/bench/bin/python -m benchmarks $(ARGS)
+
+soak: .venvs/bench/ready
+	@.venvs/bench/bin/python -m benchmarks.soak
+
+$(UV):
+	@$(PYTHON) -m venv .venvs/uv
+	@.venvs/uv/bin/pip install --quiet --disable-pip-version-check uv
+
+.venvs/%/ready: pyproject.toml | $(UV)
+	@$(UV) venv --quiet --clear --python $(PYTHON) .venvs/$*
+	@$(UV) pip install --quiet --python .venvs/$* --editable . --group $*
+	@touch $@

@@ -1,0 +1,130 @@
+"""Puts a wrapped server's checks on the SDK's low-level Server, which every server is built on."""
+
+import dataclasses
+import functools
+from collections import UserDict
+from typing import Any
+
+import mcp.server.lowlevel.server
+from mcp import types
+
+from . import wire
+from .rounds import is_question
+from .served import Served
+from .session import MCP2
+from .wire import Json
+from .wrapping import add_layer, need
+
+
+def install(server: Any, served: Served) -> None:
+    served.check_decorators()
+    if MCP2:
+        _add_middleware(need(server, "middleware"), served)
+    else:
+        server.request_handlers = _Handlers(need(server, "request_handlers"), served)
+
+
+def _add_middleware(layers: list[Any], served: Served) -> None:
+    async def guard(context: Any, call_next: Any) -> Any:
+        if context.method == "tools/list" and context.request_id is not None:
+            return await served.listed(wire.dumped(await call_next(context)))
+        if context.method != "tools/call" or context.request_id is None:
+            return await call_next(context)
+        params = context.params
+
+        def send(checked: Json) -> Any:
+            same = served.pipeline.shadow or checked is params
+            return call_next(context if same else dataclasses.replace(context, params=checked))
+
+        def page(cursor: str | None) -> Any:
+            listing = {"_meta": params.get("_meta") or {}} | ({"cursor": cursor} if cursor else {})
+            return call_next(dataclasses.replace(context, method="tools/list", params=listing))
+
+        return await served.call(context, params, send, page)
+
+    add_layer(layers, guard)
+    for i, layer in enumerate(layers):
+        if type(layer).__name__ == "RequestStateBoundary" and not served.pipeline.shadow:
+            layers[i] = _unsealed_questions(layer)
+
+
+def _unsealed_questions(boundary: Any) -> Any:
+    """The SDK seals state with a key and a time limit of this process. An approval's ticket needs
+    no seal, and must be good on any worker for as long as its rule says."""
+
+    async def layer(context: Any, call_next: Any) -> Any:
+        if context.method != "tools/call" or not isinstance(params := context.params, dict):
+            return await boundary(context, call_next)
+        if answered := is_question(params.get("requestState")):
+            context = dataclasses.replace(context, params={**params, "requestState": None})
+        question = None
+
+        async def inside(context: Any) -> Any:
+            nonlocal question
+            result = await call_next(
+                dataclasses.replace(context, params=params) if answered else context
+            )
+            if isinstance(result, dict) and is_question(result.get("requestState")):
+                question, result = result, {}
+            return result
+
+        result = await boundary(context, inside)
+        return question or result
+
+    return layer
+
+
+class _Handlers(UserDict[type, Any]):
+    """The request handlers of 1.x. One that is registered later is guarded too."""
+
+    def __init__(self, inner: Any, served: Served) -> None:
+        super().__init__()
+        self._inner, self._served = inner, served
+        self._judged: set[int] = set()
+        for kind, handler in inner.items():
+            self._keep(kind, handler)
+
+    def __setitem__(self, kind: type, handler: Any) -> None:
+        self._inner[kind] = handler  # an earlier guard's, perhaps
+        self._keep(kind, self._inner[kind])
+
+    def _keep(self, kind: type, handler: Any) -> None:
+        guards = {types.CallToolRequest: self._call, types.ListToolsRequest: self._list}
+        self.data[kind] = functools.partial(guards[kind], handler) if kind in guards else handler
+
+    async def _list(self, handler: Any, request: Any) -> Any:
+        result = await handler(request)
+        if request is None:  # the server fills its own cache
+            return result
+        return _result(types.ListToolsResult, await self._served.listed(wire.dumped(result)))
+
+    async def _call(self, handler: Any, request: Any) -> Any:
+        if id(request) in self._judged:  # a later handler has delegated to the one that it replaced
+            return await handler(request)
+
+        async def send(params: Json) -> Any:
+            arguments = request.params.model_copy(update={"arguments": params["arguments"]})
+            self._judged.add(id(checked := request.model_copy(update={"params": arguments})))
+            try:
+                return await handler(checked)
+            finally:
+                self._judged.remove(id(checked))
+
+        def page(cursor: str | None) -> Any:
+            listing = types.ListToolsRequest(params=types.PaginatedRequestParams(cursor=cursor))
+            return self._inner[types.ListToolsRequest](listing)
+
+        params = {"name": request.params.name, "arguments": request.params.arguments}
+        result = await self._served.call(current_request(), params, send, page)
+        return _result(types.CallToolResult, result) if isinstance(result, dict) else result
+
+
+def current_request() -> Any:
+    """On 1.x, the context of the request that is being served, if there is one."""
+    module: Any = mcp.server.lowlevel.server
+    return module.request_ctx.get(None)
+
+
+def _result(kind: Any, data: Json) -> Any:
+    envelope: Any = types.ServerResult
+    return envelope(kind.model_validate(data))
