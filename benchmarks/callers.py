@@ -72,7 +72,9 @@ async def pauses() -> Group:
             expiring[name] = max(map(min, first[1], second[1]))
         # A sweep of every key would give 10.
         growth = expiring[f"{kind}, {_MOST:,} callers"] / expiring[f"{kind}, {_MANY:,} callers"]
-        targets.append(Target(f"Worst sweep, 1,000,000 over 100,000: {kind}", growth, "at most", 3))
+        targets.append(
+            Target(f"Expiry pause, 1,000,000 over 100,000: {kind}", growth, "at most", 3)
+        )
     tables = [
         Table("Worst call while callers arrive", "µs", arriving),
         Table("Worst call while all of them expire", "µs", expiring),
