@@ -10,21 +10,22 @@ local now = time[1] * 1000000 + time[2]
 -- A span of time is whole microseconds and a remainder in units of 1/amount.
 -- Stored: when the bucket is full again, its remainder, and the amount.
 local function bucket(stored, amount, debt, debt_rest, size, size_rest)
-  local speed = 1
-  if stored then
-    local full_at, rest, recorded = struct.unpack('>ddd', stored)
-    local owed = full_at - now
-    if owed >= 0 then
-      if recorded ~= amount then
-        speed = recorded / amount
-        owed, rest = math.ceil((owed * recorded + rest) / amount), 0
-      end
-      debt, debt_rest = debt + owed, debt_rest + rest
-      if debt_rest >= amount then debt, debt_rest = debt + 1, debt_rest - amount end
+  local full_at, rest, recorded = 0, 0, amount
+  if stored then full_at, rest, recorded = struct.unpack('>ddd', stored) end
+  local owed = full_at - now
+  if owed >= 0 then
+    if recorded ~= amount then  -- the only products, which round once they pass 2^53
+      local spent = owed * recorded + rest
+      owed, rest = math.floor(spent / amount), math.fmod(spent, amount)
     end
+    debt, debt_rest = debt + owed, debt_rest + rest
+    if debt_rest >= amount then debt, debt_rest = debt + 1, debt_rest - amount end
   end
   local wait = debt - size + (debt_rest > size_rest and 1 or 0)
-  if wait > 0 then return math.ceil(wait / speed) end
+  if wait > 0 and recorded ~= amount then
+    wait = math.ceil(((debt - size) * amount + (debt_rest - size_rest)) / recorded)
+  end
+  if wait > 0 then return wait end
   return 0, struct.pack('>ddd', now + debt, debt_rest, amount), debt + 1
 end
 

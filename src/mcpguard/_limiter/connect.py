@@ -4,15 +4,21 @@ This is the one use of `storage.bridge`, which `limits` does not document.
 """
 
 import importlib.util
+import re
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from limits.aio.storage import RedisClusterStorage, RedisSentinelStorage, RedisStorage
 from limits.errors import ConfigurationError
 
-MAX_CONNECTIONS = 16
-
-_SCHEMES = ("redis", "rediss", "redis+unix", "redis+sentinel", "redis+cluster")
+# Each scheme and its path. The libraries pass over a path that they cannot read.
+_SCHEMES = {
+    "redis": "(/[0-9]*)?",
+    "rediss": "(/[0-9]*)?",
+    "redis+unix": "/.+",
+    "redis+sentinel": "/[^/]+/?",
+    "redis+cluster": "(/0?)?",
+}
 _USE = (
     "use 'memory://', a URI that starts with "
     + ", ".join(f"{scheme}://" for scheme in _SCHEMES)
@@ -34,34 +40,42 @@ def open_storage(uri: str, timeout: float) -> RedisStorage:
     except (ValueError, TypeError, ConfigurationError):
         pass  # raised below, so that the error with the URI in it is not even the context
     raise ValueError(
-        f"cannot read this {scheme}:// URI; check its hosts, ports, options and Sentinel service "
-        "name, and percent-encode the password"
+        f"cannot read this {scheme}:// URI; check its hosts, ports, options and database or "
+        "service name, and percent-encode the password"
     )
 
 
 def _open(scheme: str, rest: str, timeout: float) -> RedisStorage:
-    import redis.asyncio
-
-    # Each round trip has one deadline of ours. redis-py's own would add a timer to every read.
-    options: dict[str, Any] = {"socket_timeout": None, "max_connections": MAX_CONNECTIONS}
-    if scheme in ("redis", "rediss", "redis+unix"):
-        url = f"{scheme.removeprefix('redis+')}://{rest}"
-        pool: Any = redis.asyncio.ConnectionPool.from_url(url, **options)
-        pool.connection_class(**pool.connection_kwargs)  # an unknown option fails here, not later
-        return RedisStorage("async+redis://", implementation="redispy", connection_pool=pool)
     parts = urlsplit(f"//{rest}")
-    if parts.query or not parts.netloc:
+    if "@" in rest.removeprefix(parts.netloc) or not re.fullmatch(_SCHEMES[scheme], parts.path):
+        raise ValueError("part of the password may have been read as the address")
+    if scheme in ("redis", "rediss", "redis+unix"):
+        return _standalone(f"{scheme.removeprefix('redis+')}://{rest}")
+    if parts.query or not parts.hostname:
         raise ValueError("options that limits would pass over")
     login = {"username": parts.username, "password": parts.password}
-    options |= {key: unquote(value) for key, value in login.items() if value}
+    options: dict[str, Any] = {key: unquote(value) for key, value in login.items() if value}
     uri = f"async+{scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    # redis-py turns to another node or Sentinel only after a time-out of its own, which must
+    # therefore come before ours.
     if scheme == "redis+cluster":
+        options |= _patience(timeout / 2)
         return RedisClusterStorage(uri, implementation="redispy", **options)
-    # A Sentinel that hangs must leave time to ask the next one.
-    patience = {"socket_timeout": timeout / 3, "socket_connect_timeout": timeout / 3}
-    return RedisSentinelStorage(
-        uri, implementation="redispy", sentinel_kwargs={**patience}, **options
-    )
+    options |= {"socket_timeout": None, "sentinel_kwargs": _patience(timeout / 3)}
+    return RedisSentinelStorage(uri, implementation="redispy", **options)
+
+
+def _standalone(url: str) -> RedisStorage:
+    from redis.asyncio import ConnectionPool
+
+    # Each call has one deadline of ours. redis-py's own would add a timer to every read.
+    pool: Any = ConnectionPool.from_url(url, socket_timeout=None)
+    pool.connection_class(**pool.connection_kwargs)  # an unknown option fails here, not later
+    return RedisStorage("async+redis://", implementation="redispy", connection_pool=pool)
+
+
+def _patience(seconds: float) -> dict[str, float]:
+    return {"socket_timeout": seconds, "socket_connect_timeout": seconds}
 
 
 def clients_of(storage: object) -> list[Any]:
@@ -69,13 +83,13 @@ def clients_of(storage: object) -> list[Any]:
     reply, a retry would charge twice."""
     if not isinstance(storage, RedisStorage):
         raise TypeError(f"{type(storage).__name__} is not a supported storage; {_USE}")
-    client: Any = storage.bridge.get_connection()
+    bridge: Any = storage.bridge
+    client = bridge.get_connection()
     if not type(client).__module__.startswith("redis."):
         raise TypeError(f"this storage does not use redis-py; {_USE}")
     from redis.asyncio.retry import Retry
     from redis.backoff import NoBackoff
 
-    bridge: Any = storage.bridge
     clients = [client, *(bridge.sentinel.sentinels if storage.MODE == "SENTINEL" else ())]
     for each in clients:
         each.set_retry(Retry(NoBackoff(), 0))

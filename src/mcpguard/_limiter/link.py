@@ -5,41 +5,32 @@ import asyncio
 import collections
 import functools
 import hashlib
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from typing import Any
 
-from .connect import MAX_CONNECTIONS
-from .meters import Bucket, Meter
 from .outage import Outage, StorageDown
 
+MAX_CONNECTIONS = 16
 _BATCH = 128
-
-Request = tuple[list[str], str]
-"""One call for charge.lua: its keys, and its JSON."""
 
 Reply = Sequence[int] | None
 """Which of the call's counts does not fit, and the wait. None if all do."""
 
+_Waiting = tuple[list[bytes], bytes, float, asyncio.Future[Reply]]
+"""A call in a queue: its keys, its JSON for charge.lua, its deadline, and its reply."""
+
 
 class Script:
-    def __init__(self, name: str) -> None:
-        self.source = files(__package__).joinpath(name).read_bytes()
-        self.sha = hashlib.sha1(self.source, usedforsecurity=False).hexdigest().encode()
+    def __init__(self, source: bytes) -> None:
+        self.source = source
+        self.sha = hashlib.sha1(source, usedforsecurity=False).hexdigest().encode()
 
 
-CHARGE, TICKETS = Script("charge.lua"), Script("tickets.lua")
-
-
-@functools.lru_cache(maxsize=1024)
-def encode(meter: Meter, cost: int) -> str:
-    """A count for charge.lua. Products that a double cannot hold are divided here."""
-    if isinstance(meter, Bucket):
-        spans = divmod(cost * meter.window, meter.amount) + divmod(
-            meter.size * meter.window, meter.amount
-        )
-        return str([meter.amount, *spans])
-    return str([meter.amount, cost, meter.window])
+CHARGE = Script(files(__package__).joinpath("charge.lua").read_bytes())
+TICKETS = Script(files(__package__).joinpath("tickets.lua").read_bytes())
+CLEAR = Script(b"return redis.call('DEL', KEYS[1])")
 
 
 class Link:
@@ -48,75 +39,90 @@ class Link:
 
         self._no_script = NoScriptError
         self._clients, self._timeout, self._outage = clients, timeout, outage
-        self.client = clients[0]
+        self._loop = asyncio.get_running_loop()
         self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
-        self._lanes: dict[str, collections.deque[tuple[Request, asyncio.Future[Reply]]]] = {}
-        self._draining: set[asyncio.Task[None]] = set()
+        self._lanes: dict[bytes, collections.deque[_Waiting]] = {}
+        self._sending: set[asyncio.Task[Any]] = set()
 
-    async def charge(self, lane: str, request: Request) -> Reply:
-        """Requests in one lane may share a round trip, so on a Cluster a lane is a hash tag."""
+    async def charge(self, lane: bytes, keys: list[bytes], call: bytes) -> Reply:
+        """Calls in one lane may share a round trip, so on a Cluster a lane is a hash tag."""
+        deadline = self._loop.time() + self._timeout
+        if probe := self._outage.known:
+            self._outage.take_turn()
         if (queue := self._lanes.get(lane)) is not None:
-            future: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-            queue.append((request, future))
+            future: asyncio.Future[Reply] = self._loop.create_future()
+            queue.append((keys, call, deadline, future))
             return await future
         queue = self._lanes[lane] = collections.deque()
         try:
-            refused = await self.run(CHARGE, request[0], f"[{request[1]}]")
+            refused = await self._attempt(CHARGE, keys, (b"[%b]" % call,), deadline)
+            if probe:
+                self._outage.ended()
             return refused[0][1:] if refused else None
+        except StorageDown:
+            _fail(queue)
+            raise
         finally:
-            if queue:
-                # A task of its own, so that one caller's cancellation fails no other.
-                task = asyncio.create_task(self._drain(lane))
-                self._draining.add(task)
-                task.add_done_callback(self._draining.discard)
-            else:
-                del self._lanes[lane]
+            self._send_next(lane)
 
-    async def run(self, script: Script, keys: Sequence[str], *args: object) -> Any:
-        """One attempt. Raises StorageDown, at once while an outage is known."""
-        execute, outage = self.client.execute_command, self._outage
-        await self._slots.acquire()
-        try:
-            if outage.cause is not None:
-                outage.take_turn()
-            try:
-                async with asyncio.timeout(self._timeout):
-                    try:
-                        reply = await execute("EVALSHA", script.sha, len(keys), *keys, *args)
-                    except self._no_script:  # it did not run, so this is no second charge
-                        reply = await execute("EVAL", script.source, len(keys), *keys, *args)
-            except Exception as error:
-                raise outage.failed(error) from None
-        finally:
-            self._slots.release()
-        if outage.cause is not None:
-            outage.ended()
+    async def run(self, script: Script, keys: list[bytes], *args: object) -> Any:
+        """Any other script, in a round trip of its own."""
+        if probe := self._outage.known:
+            self._outage.take_turn()
+        reply = await self._attempt(script, keys, args, self._loop.time() + self._timeout)
+        if probe:
+            self._outage.ended()
         return reply
 
     async def aclose(self, *, connections: bool) -> None:
-        await asyncio.gather(*self._draining, return_exceptions=True)
+        while self._lanes:  # for one time-out at most, since no call joins a closing link
+            await asyncio.sleep(0.01)
         for client in self._clients if connections else ():
             await client.aclose()
             if pool := getattr(client, "connection_pool", None):
                 await pool.aclose()
 
-    async def _drain(self, lane: str) -> None:
-        queue = self._lanes[lane]
-        batch: list[tuple[Request, asyncio.Future[Reply]]] = []
+    async def _attempt(
+        self, script: Script, keys: list[bytes], args: Sequence[object], deadline: float
+    ) -> Any:
+        execute, rest = self._clients[0].execute_command, (b"%d" % len(keys), *keys, *args)
         try:
-            while queue:
-                taken = (queue.popleft() for _ in range(min(_BATCH, len(queue))))
-                if batch := [entry for entry in taken if not entry[1].cancelled()]:
-                    keys = [key for request, _ in batch for key in request[0]]
-                    calls = ",".join(request[1] for request, _ in batch)
-                    refused = {r[0]: r[1:] for r in await self.run(CHARGE, keys, f"[{calls}]")}
-                    for number, (_, future) in enumerate(batch):
-                        if not future.done():
-                            future.set_result(refused.get(number))
-        except StorageDown:
-            pass
-        finally:
+            async with asyncio.timeout_at(deadline), self._slots:
+                try:
+                    return await execute("EVALSHA", script.sha, *rest)
+                except self._no_script:  # it did not run, so this is no second charge
+                    return await execute("EVAL", script.source, *rest)
+        except Exception as error:
+            raise self._outage.failed(error) from None
+
+    def _send_next(self, lane: bytes) -> None:
+        """Send the queue in a task of its own, so that one caller's cancellation fails no other."""
+        queue, batch = self._lanes[lane], list[_Waiting]()
+        while queue and len(batch) < _BATCH:
+            if not (waiting := queue.popleft())[-1].done():
+                batch.append(waiting)
+        if not batch:
             del self._lanes[lane]
-            for _, future in (*batch, *queue):
+            return
+        keys, calls, deadlines, _ = zip(*batch, strict=True)
+        every_key, args = list(itertools.chain(*keys)), (b"[%b]" % b",".join(calls),)
+        task = self._loop.create_task(self._attempt(CHARGE, every_key, args, deadlines[0]))
+        self._sending.add(task)
+        task.add_done_callback(functools.partial(self._deliver, lane, batch))
+
+    def _deliver(self, lane: bytes, batch: list[_Waiting], task: asyncio.Task[Any]) -> None:
+        self._sending.remove(task)
+        if task.cancelled() or task.exception():
+            _fail([*batch, *self._lanes[lane]])
+        else:
+            refused = {reply[0]: reply[1:] for reply in task.result()}
+            for number, (_, _, _, future) in enumerate(batch):
                 if not future.done():
-                    future.set_exception(StorageDown())
+                    future.set_result(refused.get(number))
+        self._send_next(lane)
+
+
+def _fail(calls: Iterable[_Waiting]) -> None:
+    for *_, future in calls:
+        if not future.done():
+            future.set_exception(StorageDown())

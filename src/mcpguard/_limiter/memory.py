@@ -6,9 +6,9 @@ idle keys on each charge.
 """
 
 import heapq
-import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from math import floor, inf
 
 from limits.aio.storage import MemoryStorage
 
@@ -16,6 +16,7 @@ from .meters import Charge, Meter, Shortfall, State, idle_at
 
 _SECOND = 1_000_000
 _SWEEP = 16
+_FEW = 1_000
 
 
 class StorageFull(Exception):
@@ -32,53 +33,53 @@ class MemoryCounts(MemoryStorage):
         self._states: dict[str, State] = {}
         self._filed: dict[int, list[str]] = {}
         self._seconds: list[int] = []  # a heap of the keys of _filed
-        self._next_sweep: float = math.inf
+        self._next_sweep: float = inf
+        self._peak = 0
 
     def charge(self, charges: Sequence[Charge], spend: bool) -> Shortfall | None:
         """Spend all of the charges or none. Their keys must differ."""
         with self._lock:
-            now = round(self.clock() * 1e6)
+            now = floor(self.clock() * 1e6 + 0.5)
             if now >= self._next_sweep:
                 self._sweep(now)
-            states, after = self._states, {}
-            worst, longest = None, 0
+            after, worst, longest = {}, None, 0
             for charge in charges:
                 key, meter, cost, _ = charge
-                taken = meter.take(states.get(key), now, cost)
-                if not isinstance(taken, int):
+                taken = meter.take(self._states.get(key), now, cost)
+                if isinstance(taken, tuple):
                     after[key] = taken
                 elif taken > longest:
                     worst, longest = charge, taken
             if worst is not None:
                 return worst, longest
-            if len(states) + len(after) > self._max_counts:
-                self._make_room(list(after), now)
+            if len(self._states) + len(after) > self._max_counts:
+                self._make_room(after, now)
             if spend:
                 for key, state in after.items():
-                    if key not in states:
+                    if key not in self._states:
                         self._file(key, state)
-                    states[key] = state
+                    self._states[key] = state
             return None
 
     def spend(self, key: str, meter: Meter, cost: int) -> int:
         """`charge` for one count, which is the usual call. Returns the wait, or 0 once spent."""
-        lock = self._lock
-        lock.acquire()  # a third cheaper than `with`
+        self._lock.acquire()  # cheaper than `with`, as `floor` is than `round`
         try:
-            now = round(self.clock() * 1e6)
+            now = floor(self.clock() * 1e6 + 0.5)
             if now >= self._next_sweep:
                 self._sweep(now)
             state = self._states.get(key)
             taken = meter.take(state, now, cost)
-            if isinstance(taken, int):
+            if not isinstance(taken, tuple):
                 return taken
             if state is None:
-                self._make_room([key], now)
+                if len(self._states) >= self._max_counts:
+                    self._make_room([key], now)
                 self._file(key, taken)
             self._states[key] = taken
             return 0
         finally:
-            lock.release()
+            self._lock.release()
 
     async def clear(self, key: str) -> None:
         with self._lock:
@@ -86,7 +87,7 @@ class MemoryCounts(MemoryStorage):
                 self._states[key] = (0, 1)  # idle, and left for the sweep that has it on file
         await super().clear(key)
 
-    def _make_room(self, keys: list[str], now: int) -> None:
+    def _make_room(self, keys: Collection[str], now: int) -> None:
         while len(self._states) + sum(key not in self._states for key in keys) > self._max_counts:
             if now < self._next_sweep:
                 raise StorageFull(f"{self._max_counts:,} live counts")
@@ -102,7 +103,7 @@ class MemoryCounts(MemoryStorage):
 
     def _sweep(self, now: int) -> None:
         second = self._seconds[0]
-        keys = self._filed[second]
+        keys, self._peak = self._filed[second], max(self._peak, len(self._states))
         for _ in range(min(_SWEEP, len(keys))):
             key = keys.pop()
             if idle_at(self._states[key]) <= now:
@@ -111,4 +112,6 @@ class MemoryCounts(MemoryStorage):
                 self._file(key, self._states[key])
         if not keys:
             del self._filed[heapq.heappop(self._seconds)]
-            self._next_sweep = self._seconds[0] * _SECOND if self._seconds else math.inf
+            self._next_sweep = self._seconds[0] * _SECOND if self._seconds else inf
+        if len(self._states) < _FEW < self._peak // 4:  # a dict keeps the table of its peak
+            self._states, self._peak = dict(self._states), 0

@@ -37,17 +37,19 @@ class Bucket(_Shape):
 
     def take(self, state: State | None, now: int, cost: int) -> State | int:
         """The state after spending `cost`, or how long to wait until that is possible."""
-        window, amount = self.window, self.amount
-        debt = cost * window
-        if state is not None and (owed := state[0] - now * state[1]) > 0:
-            debt += owed
-            if (excess := debt - self.size * window) > 0:
-                return -(-excess // state[1])
-        return now * amount + debt, amount
+        if state is not None:
+            full_at, recorded = state
+            if (owed := full_at - now * recorded) > 0:
+                if owed > (room := (self.size - cost) * self.window):
+                    return -((room - owed) // recorded)
+                if recorded != self.amount:
+                    full_at = now * self.amount + owed
+                return full_at + cost * self.window, self.amount
+        return now * self.amount + cost * self.window, self.amount
 
 
 class Quota(_Shape):
-    """A ceiling. Its state is a log: (total spent, expiry, cost, expiry, cost, ...).
+    """A ceiling. Its state is a log: (expiry, cost, expiry, cost, ..., total spent).
 
     Past EXACT_ENTRIES charges, expiries are rounded up to a sixtieth of the window and merged. That
     bounds the log, and errs only towards giving a token back late.
@@ -59,25 +61,25 @@ class Quota(_Shape):
     def take(self, state: State | None, now: int, cost: int) -> State | int:
         """The state after spending `cost`, or how long to wait until that is possible."""
         state = state or (0,)
-        total, first = state[0] + cost, 1
-        while first < len(state) and state[first] <= now:
+        total, first, end = state[-1] + cost, 0, len(state) - 1
+        while first < end and state[first] <= now:
             total -= state[first + 1]
             first += 2
         if total > self.amount:
             while (total := total - state[first + 1]) > self.amount:
                 first += 2
             return state[first] - now
-        log, expiry = state[first:], now + self.window
-        if len(log) >= 2 * EXACT_ENTRIES:
+        expiry = now + self.window
+        if end - first >= 2 * EXACT_ENTRIES:
             expiry += -expiry % (self.window // EXACT_ENTRIES)
-        if log and log[-2] >= expiry:
-            return (total,) + log[:-1] + (log[-1] + cost,)  # noqa: RUF005 (twice as fast)
-        return (total,) + log + (expiry, cost)  # noqa: RUF005
+        if first < end and state[-3] >= expiry:
+            return state[first:-2] + (state[-2] + cost, total)  # noqa: RUF005 (twice as fast)
+        return state[first:-1] + (expiry, cost, total)  # noqa: RUF005
 
 
 def idle_at(state: State) -> int:
     """When a count holds no charge any more."""
-    return -(-state[0] // state[1]) if len(state) == 2 else state[-2]
+    return -(-state[0] // state[1]) if len(state) == 2 else state[-3]
 
 
 Meter = Bucket | Quota

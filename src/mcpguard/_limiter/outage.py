@@ -1,5 +1,6 @@
 """Remembers that the storage is down, so that calls do not each wait for it or each log it."""
 
+import re
 from collections.abc import Callable
 
 from .._log import log
@@ -9,6 +10,9 @@ PAUSE = 1.0
 
 _REPORT_EVERY = 30.0
 
+# An error can go on to quote a client's repr or a rejected command, and either may hold the login.
+_QUOTATION = re.compile(r"<.*|with args.*", re.DOTALL)
+
 
 class StorageDown(Exception):
     """The storage gave no answer. A charge that was sent may still have been made."""
@@ -17,28 +21,27 @@ class StorageDown(Exception):
 class Outage:
     def __init__(self, clock: Callable[[], float], timeout: float, mode: str) -> None:
         self._clock, self._timeout, self._mode = clock, timeout, mode
-        self.cause: str | None = None
-        self._next_try = self._next_report = float("-inf")
-        self._reported = False
+        self.known = self._trying = False
+        self._failed_at = self._reported_at = 0.0
 
     def take_turn(self) -> None:
         """Let one attempt through when the pause is over, and fail the others."""
-        if (now := self._clock()) < self._next_try:
+        age = self._clock() - self._failed_at
+        # After a quiet spell the failure is old news, and no reason to fail anyone.
+        if age < PAUSE or (self._trying and age < 2 * PAUSE + self._timeout):
             raise StorageDown
-        self._next_try = now + self._timeout + PAUSE
+        self._trying = True
 
     def failed(self, error: Exception) -> StorageDown:
-        now = self._clock()
-        self._next_try = now + PAUSE
-        # A server's error can quote the command that it rejects, and that may be the login.
-        quotes = "args beginning" in str(error) or "AUTH" in str(error).replace("NOAUTH", "")
-        self.cause = type(error).__name__ + ("" if quotes else f": {error!s:.200}".rstrip(": "))
-        if now >= self._next_report:
-            self._next_report, self._reported = now + _REPORT_EVERY, True
-            log.error("storage_unavailable", cause=self.cause, on_storage_error=self._mode)
+        now = self._failed_at = self._clock()
+        if not self.known or now >= self._reported_at + _REPORT_EVERY:
+            self._reported_at = now
+            cause = f"{type(error).__name__}: {_QUOTATION.sub('', str(error)):.300}".rstrip(":, ")
+            log.error("storage_unavailable", cause=cause, on_storage_error=self._mode)
+        self.known, self._trying = True, False
         return StorageDown()
 
     def ended(self) -> None:
-        if self._reported:
+        if self.known:
+            self.known = False
             log.warning("storage_recovered")
-        self.cause, self._reported = None, False

@@ -1,6 +1,7 @@
 """The same strategy with its counts in Redis: their keys, and what to do when Redis fails."""
 
 import asyncio
+import functools
 import hashlib
 from collections.abc import Sequence
 from urllib.parse import quote
@@ -10,7 +11,7 @@ from limits.aio.storage import RedisStorage
 
 from .._decision import PolicyError
 from .connect import clients_of, open_storage
-from .link import TICKETS, Link, encode
+from .link import CLEAR, TICKETS, Link
 from .memory import MemoryCounts
 from .meters import Charge, Shortfall
 from .outage import Outage, StorageDown
@@ -37,7 +38,7 @@ class SharedTokenBucket(TokenBucket):
         opened = open_storage(storage, timeout) if isinstance(storage, str) else storage
         clients_of(opened)
         self.storage, self._source, self._timeout = opened, storage, timeout
-        self._prefix = f"mcpguard:1:{quote(name, safe='')}{'+shadow' * shadow}:"
+        self._prefix = f"mcpguard:1:{quote(name, safe='')}{'+shadow' * shadow}:".encode()
         self._cluster = opened.MODE == "CLUSTER"
         self._spread, self._charged = True, False
         self._on_error = on_error
@@ -45,11 +46,12 @@ class SharedTokenBucket(TokenBucket):
         self._links: dict[asyncio.AbstractEventLoop, Link] = {}
 
     async def charge(self, charges: Sequence[Charge], caller: str, spend: bool) -> Shortfall | None:
-        lane = self._lane(caller)
-        keys = [lane + _hashed(charge[0]) for charge in charges]
-        counts = ",".join([encode(charge[1], charge[2]) for charge in charges])
+        lane, keys, call = self._lane(caller), [], b"[1" if spend else b"[0"
+        for key, meter, cost, _ in charges:
+            keys.append(lane + _hashed(key))
+            call += _encoded(meter.kind, meter.amount, meter.window, meter.size, cost)
         try:
-            reply = await self._link().charge(lane, (keys, f"[{spend:d},{counts}]"))
+            reply = await self._link().charge(lane, keys, call + b"]")
         except StorageDown:
             if self._on_error == "deny":
                 raise
@@ -57,15 +59,18 @@ class SharedTokenBucket(TokenBucket):
         return None if reply is None else (charges[reply[0]], reply[1])
 
     async def issue(self, ticket: str, seconds: float) -> None:
-        keys = [self._prefix + "tickets"]
+        keys = [self._prefix + b"tickets"]
         await self._link().run(TICKETS, keys, ticket, round(seconds * 1000), MAX_TICKETS)
 
     async def claim(self, ticket: str) -> Claim:
-        return _CLAIMS[int(await self._link().run(TICKETS, [self._prefix + "tickets"], ticket))]
+        return _CLAIMS[int(await self._link().run(TICKETS, [self._prefix + b"tickets"], ticket))]
+
+    async def hit(self, item: RateLimitItem, *identifiers: str, cost: int = 1) -> bool:
+        return await self._fits(item, identifiers, cost, spend=True)
 
     async def clear(self, item: RateLimitItem, *identifiers: str) -> None:
         key, _ = self._count(item, identifiers)
-        await self._link().client.delete(self._lane(key) + _hashed(key))
+        await self._link().run(CLEAR, [self._lane(key) + _hashed(key)])
 
     def arrange(self, by_caller_only: bool) -> None:
         if self._charged and by_caller_only != self._spread:
@@ -76,19 +81,19 @@ class SharedTokenBucket(TokenBucket):
         self._spread = by_caller_only
 
     async def aclose(self) -> None:
-        if link := self._links.pop(asyncio.get_running_loop(), None):
+        if self._links and (link := self._links.pop(_running_loop(), None)):
             await link.aclose(connections=isinstance(self._source, str))
 
-    def _lane(self, caller: str) -> str:
+    def _lane(self, caller: str) -> bytes:
         """The start of a call's keys. On a Cluster they share a hash tag, and so a shard."""
         if not self._cluster:
             return self._prefix
         self._charged = True
-        return f"{self._prefix}{{{_hashed(self._prefix + caller * self._spread)[:8]}}}:"
+        return b"%b{%.8b}:" % (self._prefix, _hashed(self._prefix.decode() + caller * self._spread))
 
     def _link(self) -> Link:
         # A connection belongs to the event loop that opened it.
-        loop = asyncio.get_running_loop()
+        loop = _running_loop()
         if (link := self._links.get(loop)) is None:
             source = self._source
             storage = open_storage(source, self._timeout) if isinstance(source, str) else source
@@ -99,5 +104,21 @@ class SharedTokenBucket(TokenBucket):
         return link
 
 
-def _hashed(text: str) -> str:
-    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:32]
+def _running_loop() -> asyncio.AbstractEventLoop:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        raise RuntimeError("Redis storage needs asyncio; under trio, use 'memory://'") from None
+
+
+def _hashed(text: str) -> bytes:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:32].encode()
+
+
+@functools.lru_cache(maxsize=1024)
+def _encoded(kind: str, amount: int, window: int, size: int, cost: int) -> bytes:
+    """A count for charge.lua. Products that a double cannot hold are divided here."""
+    if kind == "quota":
+        return b",[%d,%d,%d]" % (amount, cost, window)
+    spans = divmod(cost * window, amount) + divmod(size * window, amount)
+    return b",[%d,%d,%d,%d,%d]" % (amount, *spans)
