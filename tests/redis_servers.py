@@ -130,3 +130,47 @@ def redis_server(_standalone):
 def redis_url(redis_server):
     """The URI of an empty standalone server."""
     return redis_server.url
+
+
+def start_cluster(start, replicas=0):
+    """Three shards, then so many replicas of the first. Returns the URI and the servers."""
+    settings = "cluster-enabled yes", "cluster-node-timeout 5000", "repl-diskless-sync-delay 0"
+    buses = [free_port() for _ in range(3 + replicas)]
+    nodes = [start(*settings, f"cluster-port {bus}") for bus in buses]
+    for number, node in enumerate(nodes):
+        run = node.client.execute_command
+        run("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
+        if number < 3:
+            run("CLUSTER", "ADDSLOTSRANGE", 16384 * number // 3, 16384 * (number + 1) // 3 - 1)
+        for other, bus in zip(nodes[:number], buses, strict=False):
+            run("CLUSTER", "MEET", "127.0.0.1", other.port, bus)
+    wait_until(lambda: all(b"cluster_state:ok" in _cluster(node, "INFO") for node in nodes))
+    for replica in nodes[3:]:
+        _cluster(replica, "REPLICATE", _cluster(nodes[0], "MYID"))
+        wait_until(lambda r=replica: r.client.info().get("master_link_status") == "up")
+    addresses = ",".join(f"127.0.0.1:{node.port}" for node in nodes[:3])
+    return f"redis+cluster://{addresses}", nodes
+
+
+def _cluster(node, *words):
+    reply = node.client.execute_command("CLUSTER", *words)
+    return reply.encode() if isinstance(reply, str) else reply
+
+
+@pytest.fixture(scope="session")
+def _three_shards(redis_program, tmp_path_factory):
+    with servers(redis_program, tmp_path_factory) as start:
+        yield start_cluster(start)
+
+
+@pytest.fixture
+def cluster_nodes(_three_shards):
+    for node in _three_shards[1]:
+        node.client.flushall()
+    return _three_shards[1]
+
+
+@pytest.fixture
+def cluster_url(_three_shards, cluster_nodes):
+    """The URI of an empty Cluster of three nodes."""
+    return _three_shards[0]
