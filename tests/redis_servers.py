@@ -144,17 +144,17 @@ def start_cluster(start, replicas=0):
             run("CLUSTER", "ADDSLOTSRANGE", 16384 * number // 3, 16384 * (number + 1) // 3 - 1)
         for other, bus in zip(nodes[:number], buses, strict=False):
             run("CLUSTER", "MEET", "127.0.0.1", other.port, bus)
-    wait_until(lambda: all(b"cluster_state:ok" in _cluster(node, "INFO") for node in nodes))
+    wait_until(lambda: all(map(cluster_is_up, nodes)))
     for replica in nodes[3:]:
-        _cluster(replica, "REPLICATE", _cluster(nodes[0], "MYID"))
+        master = nodes[0].client.execute_command("CLUSTER", "MYID")
+        replica.client.execute_command("CLUSTER", "REPLICATE", master)
         wait_until(lambda r=replica: r.client.info().get("master_link_status") == "up")
     addresses = ",".join(f"127.0.0.1:{node.port}" for node in nodes[:3])
     return f"redis+cluster://{addresses}", nodes
 
 
-def _cluster(node, *words):
-    reply = node.client.execute_command("CLUSTER", *words)
-    return reply.encode() if isinstance(reply, str) else reply
+def cluster_is_up(node):
+    return "cluster_state:ok" in str(node.client.execute_command("CLUSTER", "INFO"))
 
 
 @pytest.fixture(scope="session")
