@@ -1,0 +1,167 @@
+"""Finds what a policy leaves open: risky tools with no rule, and ways round the rules it has."""
+
+import re
+from collections.abc import Iterator
+
+from .._policy.conditions import Condition
+from .._policy.paths import Path
+from .._policy.plan import Plan
+from .._policy.rules import Allow, Limit, Rule, conditions_of, paths_of
+from . import risk
+from .catalog import Tool
+from .finding import Finding, Survey, finding
+from .vocabulary import EXECUTE, READ
+
+_ROLE = re.compile(r"^(?:source|src|target|destination|dest|dst|new|old|from|to|other)")
+_PLACES = {"path", "file", "filepath", "dir", "directory", "folder", "node", "host", "bucket"}
+_BAGS = {"config", "configuration", "settings", "options", "params", "spec", "properties"}
+_BOUNDS = ("lt", "lte", "gt", "gte")
+
+
+def gaps(survey: Survey) -> Iterator[Finding]:
+    kinds = {tool: risk.classify(tool).category for tool in survey.callable}
+    # Where a person sees every call, nothing gets round them.
+    exposed = {tool: plan for tool, plan in survey.callable.items() if not _supervised(plan)}
+    changing = {tool: plan for tool, plan in exposed.items() if kinds[tool] != READ}
+    for target, rule in survey.rules:
+        guarded = survey.guarded(target, rule)
+        for condition in conditions_of(rule):
+            yield from _twins(rule, condition, guarded, survey.callable)
+            if condition.op == "within" and guarded:
+                floor = min(risk.rank(kinds[tool]) for tool in guarded)
+                peers = {t: plan for t, plan in exposed.items() if risk.rank(kinds[t]) >= floor}
+                yield from _unconfined(rule, condition, peers)
+            if condition.op in _BOUNDS:
+                bounded = {tool: changing[tool] for tool in guarded if tool in changing}
+                for path in condition.paths:
+                    yield from _bags(rule, path, guarded, bounded)
+        if isinstance(rule, Limit) and isinstance(rule.cost, Path) and guarded:
+            yield from _unbudgeted(rule, rule.cost, guarded, changing)
+    yield from _back_doors(survey, exposed)
+    for tool, plan in exposed.items():
+        if risk.rank(kinds[tool]) >= risk.rank(EXECUTE) and not _restricted(tool, plan):
+            message = f"<tools> is {kinds[tool]}, and allowed with no rule of its own; "
+            message += "hide it, limit it or require approval"
+            yield finding("unrestricted", _opened_by(plan), message, [tool])
+
+
+def _supervised(plan: Plan) -> bool:
+    return any(not rule.conditions and rule.when is None for rule in plan.approvals)
+
+
+def _restricted(tool: Tool, plan: Plan) -> bool:
+    """One count over all tools, or a rule on an argument that this tool lacks, is not enough."""
+    for target, rule in plan.attached:
+        paths = list(paths_of(rule))
+        bears = not paths or any(path.declared(tool.schema) for path in paths)
+        shared = target is None and isinstance(rule, Limit) and not paths
+        if bears and not shared and not isinstance(rule, Allow):
+            return True
+    return False
+
+
+def _opened_by(plan: Plan) -> str:
+    return next((rule.where for _, rule in plan.attached if isinstance(rule, Allow)), "default")
+
+
+def _checked(plan: Plan) -> set[str]:
+    """The arguments that some condition reads."""
+    conditions = (c for _, rule in plan.attached for c in conditions_of(rule))
+    return {path.steps[0] for condition in conditions for path in condition.paths}
+
+
+def _twins(
+    rule: Rule, condition: Condition, tools: list[Tool], plans: dict[Tool, Plan]
+) -> Iterator[Finding]:
+    """Arguments that carry the same thing as one that the condition reads."""
+    found: dict[str, list[Tool]] = {}
+    names = [path.steps[0] for path in condition.paths if path.steps[1:] in ((), ("*",))]
+    names = [name for name in names if any(name in tool.arguments for tool in tools)]
+    for tool in tools:
+        checked = _checked(plans[tool])
+        for other in tool.arguments if "*" not in checked else ():
+            steps = (other, "*") if tool.types(other) == {"array"} else (other,)
+            alike = tool.types(*steps).intersection(condition.comparison.types)
+            if other not in checked and alike and any(_same_thing(n, other) for n in names):
+                found.setdefault(str(Path(steps)), []).append(tool)
+    for path, takers in found.items():
+        message = f"the rule reads {condition.subject}, but not {path} of <tools>; add that path"
+        yield finding("bypass", rule.where, message, takers)
+
+
+def _same_thing(name: str, other: str) -> bool:
+    """For a rule on `vmid`: `source_vmid`, `vmids` and `newid`. On `path`: `destination`."""
+    name, other = ("".join(risk.words(text)).removesuffix("s") for text in (name, other))
+    rest = _ROLE.sub("", other)
+    role = rest != other and (name.endswith("id") if rest == "id" else not rest and name in _PLACES)
+    return role or name in (other, rest)
+
+
+def _unconfined(rule: Rule, condition: Condition, peers: dict[Tool, Plan]) -> Iterator[Finding]:
+    for path in condition.paths:
+        name = path.steps[0]
+        if free := [t for t, p in peers.items() if name in t.arguments and name not in _checked(p)]:
+            message = f"{path} is confined here, but not in <tools>; extend the rule, or hide them"
+            yield finding("bypass", rule.where, message, free)
+
+
+def _unbudgeted(
+    rule: Limit, cost: Path, guarded: list[Tool], tools: dict[Tool, Plan]
+) -> Iterator[Finding]:
+    name = cost.steps[-1]
+    unpaid = {
+        tool: plan
+        for tool, plan in tools.items()
+        if not any(
+            isinstance(limit.cost, Path)
+            and limit.cost.steps[-1] == name
+            and limit.cost.declared(tool.schema)
+            for limit in plan.counts.limits
+        )
+    }
+    if takers := [t for t in unpaid if cost.steps[0] in t.arguments and cost.declared(t.schema)]:
+        message = (
+            f"{cost} can be set outside this budget, by <tools>; charge the same counter there"
+        )
+        yield finding("bypass", rule.where, message, takers)
+    yield from _bags(rule, cost, guarded, unpaid)
+
+
+def _bags(rule: Rule, path: Path, ruled: list[Tool], tools: dict[Tool, Plan]) -> Iterator[Finding]:
+    """Open objects, such as `config`, on tools that act on the same things as the rule's."""
+    name = path.steps[-1]
+    kin = {other for tool in ruled if path.declared(tool.schema) for other in tool.arguments}
+    for tool, plan in tools.items():
+        if kin.isdisjoint(tool.arguments) or risk.is_raw_api(tool):
+            continue
+        for bag in sorted(_BAGS.intersection(tool.arguments)):
+            inside = Path((bag, name))
+            read = any(inside in paths_of(other) for _, other in plan.attached)
+            if "object" in tool.types(bag) and inside.declared(tool.schema) and not read:
+                message = f"<tools> may take {name} as {inside}, out of this rule's sight; "
+                yield finding("bypass", rule.where, message + "add a rule on that path", [tool])
+
+
+def _back_doors(survey: Survey, exposed: dict[Tool, Plan]) -> Iterator[Finding]:
+    """Tools that can do what the other tools do."""
+    on_arguments = any(_checked(plan) for plan in survey.callable.values())
+    ruled = {t for t, plan in survey.plans.items() if plan.barred or _restricted(t, plan)}
+    for tool, plan in exposed.items():
+        if risk.is_raw_api(tool) and ruled - {tool}:
+            free = [name for name in tool.arguments if "method" in name.lower()]
+            what = "sends any request to the API"
+        else:
+            free, what = risk.code_arguments(tool) * on_arguments, "runs any code"
+        if free and not _pinned(plan).intersection(free) and not plan.validates + plan.predicates:
+            message = f"<tools> {what}, which gets round the rules on other tools; "
+            message += f"hide it, or require approval or known values of args.{free[0]}"
+            yield finding("bypass", _opened_by(plan), message, [tool])
+
+
+def _pinned(plan: Plan) -> set[str]:
+    """The arguments that must have permitted values. A list of forbidden ones is never whole."""
+    negative = ("neq", "not_in")
+    pins = [c for rule in plan.requires for c in rule.conditions if c.op not in negative]
+    stops = (c for rule in plan.deny_ifs + plan.approvals for c in rule.conditions)
+    pins += [c for c in stops if c.op in negative]
+    return {path.steps[0] for c in pins if c.op != "exists" for path in c.paths}
