@@ -1,0 +1,190 @@
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import anyio
+import mcp
+import pytest
+from cli.upstream import COMMAND, over_http
+from support import needs_mcp2
+
+MCPGUARD = [sys.executable, "-c", "from mcpguard._cli import main; main()"]
+TIME = os.environ.get("MCP_SERVER_TIME")
+ERAS = {"legacy": "2025-11-25", "auto": "2026-07-28"}
+
+needs_time = pytest.mark.skipif(not TIME, reason="set MCP_SERVER_TIME to mcp-server-time's path")
+
+
+@contextlib.contextmanager
+def http_gateway(*args):
+    command = [*MCPGUARD, "gateway", "--port", "0", *args]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as p:
+        try:
+            line = p.stderr.readline()
+            assert line.startswith("mcpguard: serving at http://127.0.0.1:"), line
+            yield line.split()[-1]
+        finally:
+            p.send_signal(2)
+            out, err = p.communicate(timeout=60)
+    assert out == "" and "Traceback" not in err
+
+
+@contextlib.asynccontextmanager
+async def stdio_gateway(log, mode, *args):
+    name, *rest = *MCPGUARD, "gateway", *args
+    server = mcp.StdioServerParameters(command=name, args=rest, env=dict(os.environ))
+    with open(log, "w") as stderr:
+        async with mcp.Client(mcp.stdio_client(server, stderr), mode=mode) as client:
+            yield client
+
+
+async def listed(client):
+    return [tool.name for tool in (await client.session.list_tools()).tools]
+
+
+async def refused(client, tool, arguments=None):
+    result = await client.call_tool(tool, arguments)
+    assert result.is_error == result.content[0].text.startswith("Policy violation"), result
+    return result.is_error
+
+
+@pytest.fixture
+def time_policy(run):
+    """The draft for a third party's server, edited as an operator would."""
+    assert run("scan", "-o", "policy.json", "--", TIME).exit_code == 0
+    draft = json.loads((path := Path("policy.json").absolute()).read_text())
+    del draft["tools"]["convert_time"]
+    only_utc = {"path": "args.timezone", "op": "eq", "value": "UTC"}
+    draft["tools"]["get_current_time"]["require"] = [{"conditions": [only_utc]}]
+    path.write_text(json.dumps(draft))
+    return str(path)
+
+
+async def check_time(client, mode):
+    assert client.protocol_version == ERAS[mode]
+    assert await listed(client) == ["get_current_time"]
+    result = await client.call_tool("get_current_time", {"timezone": "UTC"})
+    assert json.loads(result.content[0].text)["timezone"] == "UTC"
+    assert await refused(client, "get_current_time", {"timezone": "Asia/Tokyo"})
+    assert await refused(client, "convert_time")
+
+
+@needs_mcp2
+@needs_time
+@pytest.mark.parametrize("mode", ERAS)
+async def test_a_third_party_server_over_stdio(time_policy, tmp_path, mode):
+    async with stdio_gateway(tmp_path / "log", mode, time_policy, "--", TIME) as client:
+        await check_time(client, mode)
+
+
+@needs_mcp2
+@needs_time
+async def test_a_third_party_server_over_http(time_policy):
+    with http_gateway(time_policy, "--", TIME) as url:
+        for mode in ERAS:
+            async with mcp.Client(url, mode=mode) as client:
+                await check_time(client, mode)
+
+
+@needs_mcp2
+async def test_an_edit_holds_from_the_next_call_and_a_bad_one_changes_nothing(policy, tmp_path):
+    path, log = policy({"get_a": {}}), tmp_path / "log"
+    async with stdio_gateway(log, "auto", path, "--", *COMMAND, "sound") as client:
+        first, second = [(await client.call_tool("get_a")).content[0].text for _ in range(2)]
+        assert first == second  # one upstream process serves them all
+        policy({"delete_a": {}})
+        assert await refused(client, "get_a")
+        for spoil in lambda: policy({}, tols={}), lambda: os.remove(path):
+            spoil()
+            assert await listed(client) == ["delete_a"]
+            assert not await refused(client, "delete_a")
+        policy({})
+        assert await refused(client, "delete_a")
+    said = log.read_text()
+    assert (said.count("reloaded"), said.count("the old policy stays in force")) == (2, 2)
+    assert "upstream: \\x1b[31mcalled" in said and "\x1b" not in said
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(first), 0)
+
+
+@needs_mcp2
+async def test_shadow_and_audit(policy, tmp_path):
+    args = policy({}), "--shadow", "--audit", str(tmp_path / "audit"), "--", *COMMAND, "sound"
+    async with stdio_gateway(tmp_path / "log", "legacy", *args) as client:
+        assert not await refused(client, "delete_a")
+    assert json.loads((tmp_path / "audit").read_text())["code"] == "denied"
+
+
+@needs_mcp2
+async def test_a_person_at_the_client_approves(policy):
+    asked = []
+
+    async def decline(context, params):
+        asked.append(params.message)
+        return mcp.types.ElicitResult(action="decline")
+
+    with http_gateway(policy({"get_a": {"approval": True}}), "--", *COMMAND, "sound") as url:
+        for mode in ERAS:
+            async with mcp.Client(url, mode=mode, elicitation_callback=decline) as client:
+                assert await refused(client, "get_a")
+    assert len(asked) == 2 and all("get_a" in question for question in asked)
+
+
+@needs_mcp2
+@pytest.mark.parametrize("key", [None, "Bearer operator"])
+async def test_the_clients_credentials_stay_at_the_gateway(policy, key):
+    import httpx2
+    from mcp.client.streamable_http import streamable_http_client
+
+    headers = ("--header", f"Authorization: {key}") if key else ()
+    with (
+        over_http() as (upstream, seen),
+        http_gateway(policy({"get_a": {}}), "--url", upstream, *headers) as url,
+    ):
+        async with httpx2.AsyncClient(headers={"Authorization": "Bearer client"}) as http:
+            async with mcp.Client(streamable_http_client(url, http_client=http)) as client:
+                assert not await refused(client, "get_a")
+            from_a_web_page = await http.post(url, json={}, headers={"Origin": "http://a.test"})
+    assert set(seen) == {key} and from_a_web_page.status_code == 403
+
+
+@needs_mcp2
+async def test_an_upstream_that_goes_away_is_an_error_and_no_empty_list(policy):
+    with contextlib.ExitStack() as upstream:
+        address, _ = upstream.enter_context(over_http())
+        with http_gateway(policy({"get_a": {}}), "--url", address) as url:
+            async with mcp.Client(url) as client:
+                await anyio.to_thread.run_sync(upstream.close)
+                with pytest.raises(mcp.MCPError):
+                    await listed(client)
+
+
+@needs_mcp2
+def test_what_stops_it_from_starting_takes_one_line(run, policy):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for args, text in [
+            (("--", *COMMAND, "crash"), "TOKEN is not set"),
+            (("--port", str(taken.getsockname()[1]), "--", "x"), "already in use"),
+            (("--storage", "ftp://user:hunter2@x", "--", "x"), "unknown storage scheme"),
+            (("--audit", "absent/audit", "--", "x"), "No such file"),
+        ]:
+            result = run("gateway", policy({}), *args)
+            (line,) = result.output.splitlines()
+            assert result.exit_code == 2 and text in line and "hunter2" not in line
+
+
+def test_it_needs_a_live_server(run, policy):
+    result = run("gateway", policy({}), "--tools", "tools.json")
+    assert result.exit_code == 2 and "--url URL or -- COMMAND" in result.stderr
+
+
+def test_without_the_extra(policy):
+    code = "import sys; sys.modules['fastmcp'] = None; " + MCPGUARD[-1]
+    command = [sys.executable, "-c", code, "gateway", policy({}), "--", "x"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 2 and 'pip install ".[gateway]"' in line
