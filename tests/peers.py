@@ -11,7 +11,6 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.server.auth.provider import AccessToken
 from mcp.server.auth.settings import AuthSettings
 from mcp.server.lowlevel import Server as LowLevelServer
-
 from support import MCP2
 
 if MCP2:

@@ -17,7 +17,7 @@ from ._decision import Refusal
 from ._log import log
 from ._policy.arguments import snapshot
 from ._policy.paths import parse_path
-from ._text import masked
+from ._text import MASK, masked
 
 VERSION = 1
 
@@ -116,7 +116,7 @@ def _code(attempt: Attempt) -> str | None:
 
 
 def _project(value: Any, paths: list[tuple[str, ...]]) -> Any:
-    if () in paths:
+    if () in paths or value is MASK:
         return value
     if isinstance(value, list):
         rest = [path[1:] for path in paths if path[0] == "*"]

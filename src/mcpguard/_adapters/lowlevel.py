@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections import UserDict
+from contextvars import ContextVar
 from typing import Any
 
 import mcp.server.lowlevel.server
@@ -80,7 +81,7 @@ class _Handlers(UserDict[type, Any]):
     def __init__(self, inner: Any, served: Served) -> None:
         super().__init__()
         self._inner, self._served = inner, served
-        self._judged: set[int] = set()
+        self._judged = ContextVar("judged", default=False)
         for kind, handler in inner.items():
             self._keep(kind, handler)
 
@@ -99,28 +100,27 @@ class _Handlers(UserDict[type, Any]):
         return _result(types.ListToolsResult, await self._served.listed(wire.dumped(result)))
 
     async def _call(self, handler: Any, request: Any) -> Any:
-        if id(request) in self._judged:  # a later handler has delegated to the one that it replaced
-            return await handler(request)
+        if self._judged.get() and handler is not self._inner[types.CallToolRequest]:
+            return await handler(request)  # its replacement, which is guarded, delegates to it
 
         async def send(params: Json) -> Any:
-            arguments = request.params.model_copy(update={"arguments": params["arguments"]})
-            self._judged.add(id(checked := request.model_copy(update={"params": arguments})))
+            checked = request.params.model_copy(update={"arguments": params["arguments"]})
+            token = self._judged.set(True)
             try:
-                return await handler(checked)
+                return await handler(request.model_copy(update={"params": checked}))
             finally:
-                self._judged.remove(id(checked))
+                self._judged.reset(token)
 
         def page(cursor: str | None) -> Any:
             listing = types.ListToolsRequest(params=types.PaginatedRequestParams(cursor=cursor))
             return self._inner[types.ListToolsRequest](listing)
 
         params = {"name": request.params.name, "arguments": request.params.arguments}
-        result = await self._served.call(current_request(), params, send, page)
+        result = await self._served.call(_current_request(), params, send, page)
         return _result(types.CallToolResult, result) if isinstance(result, dict) else result
 
 
-def current_request() -> Any:
-    """On 1.x, the context of the request that is being served, if there is one."""
+def _current_request() -> Any:
     module: Any = mcp.server.lowlevel.server
     return module.request_ctx.get(None)
 

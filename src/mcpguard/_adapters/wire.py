@@ -49,9 +49,9 @@ async def call_tool(wrap: Wrap, attempt: Attempt, params: Json, send: Send, mode
             params = {**params, "arguments": attempt.forward}
         result = await pipeline.run(attempt, send(params), _round_outcome if modern else outcome_of)
         refusal = attempt.decision  # from a check further in, on the coerced values
-        if refusal is None and modern and _unfinished(result):
-            return await wrap.rounds.suspend(attempt, dumped(result))
         if refusal is None or refusal.allowed:
+            if modern and _unfinished(result):
+                return await wrap.rounds.suspend(attempt, dumped(result))
             return result
     if wrap.raises or attempt.must_raise:
         raise PolicyViolation(refusal)

@@ -1,0 +1,102 @@
+"""A tool that takes several rounds of its own."""
+
+import peers
+import pytest
+from mcp import types
+from peers import code, each_side, guarded, person
+from support import needs_mcp2
+
+from mcpguard import Guard
+
+pytestmark = [needs_mcp2, each_side]
+
+FORM = {"mode": "form", "message": "Sure?", "requestedSchema": {"type": "object", "properties": {}}}
+
+
+def interview(rounds, keeps_state=True):
+    """A low-level server, since MCPServer's seal would stop most false continuations first."""
+    seen = []
+
+    async def call(context, params):
+        seen.append(params.request_state)
+        if len(seen) % rounds == 0:
+            return types.CallToolResult(content=[])
+        request = {"method": "elicitation/create", "params": FORM}
+        state = f"own.{len(seen)}\n" if keeps_state else None
+        return types.InputRequiredResult.model_validate(
+            {"inputRequests": {"q": request}, "requestState": state}
+        )
+
+    return peers.LowLevelServer("s", on_call_tool=call, on_list_tools=listing), seen
+
+
+async def listing(context, params):
+    return types.ListToolsResult(tools=[types.Tool(name="ask", input_schema={"type": "object"})])
+
+
+@pytest.mark.parametrize("keeps_state", [True, False])
+async def test_it_is_charged_approved_and_logged_once(side, keeps_state):
+    events, asked, (server, seen) = [], [], interview(3, keeps_state)
+    guard = Guard(audit=events.append, approver=lambda call: asked.append(call) or True)
+    guard.tools("ask").quota(1, "day").require_approval().require_confirm()
+    async with guard, guarded(guard, server, side, elicitation_callback=person()) as peer:
+        assert [await peer.code("ask", confirm=True) for _ in range(2)] == ["ok", "rate_limited"]
+    assert seen == ([None, "own.1\n", "own.2\n"] if keeps_state else [None] * 3)
+    assert (len(asked), [event["outcome"] for event in events]) == (1, ["ok", "refused"])
+
+
+async def test_the_same_holds_behind_the_sdks_seal_and_a_question_of_the_guards(side):
+    server, seen, asked = peers.Server("s"), [], []
+    guard, approval = Guard(), Guard()
+
+    @server.tool()
+    async def ask(ctx: peers.Context) -> str | types.InputRequiredResult:
+        seen.append((ctx.request_state, ctx.input_responses))
+        return "done" if ctx.request_state else types.InputRequiredResult(request_state="own")
+
+    guard.tools("ask").quota(1, "day")
+    approval.tools("ask").require_approval()
+    callback = person(asked=asked)
+    async with guarded(guard, approval.wrap(server), side, elicitation_callback=callback) as peer:
+        assert [await peer.code("ask") for _ in range(2)] == ["ok", "rate_limited"]
+    assert (seen, len(asked)) == ([(None, None), ("own", None)], 1)
+
+
+async def test_a_false_continuation_is_a_new_call(side, clock):
+    guard, (server, seen) = Guard(clock=clock), interview(100)
+    guard.tools("ask").quota(1, "day")
+    async with guarded(guard, server, side, elicitation_callback=person()) as peer:
+        state = (await peer.round("ask", {"n": 1}))["requestState"]
+        false = [
+            await peer.round("ask", {"n": 2}, state),
+            await peer.round("ask", {"n": 1}, state + "x"),
+            await peer.round("ask", {"n": 1}, state.replace("paid", "approved")),
+            await peer.round("ask", {"n": 1}, "own.1\n"),
+            await peer.round("ask", {"n": 1}, None, {"q": types.ElicitResult(action="accept")}),
+        ]
+        later = (await peer.round("ask", {"n": 1}, state))["requestState"]
+        false.append(await peer.round("ask", {"n": 1}, state))
+        clock.advance(600)
+        false.append(await peer.round("ask", {"n": 1}, later))
+    assert ({code(result) for result in false}, len(seen)) == ({"rate_limited"}, 2)
+
+
+async def test_one_charge_buys_a_bounded_number_of_rounds(side):
+    events, (server, seen) = [], interview(100)
+    guard = Guard(audit=events.append)
+    guard.tools("ask").quota(1, "day")
+    options = {"elicitation_callback": person(), "input_required_max_rounds": 100}
+    async with guarded(guard, server, side, **options) as peer:
+        assert await peer.code("ask") == "rate_limited"
+    assert (len(seen), [event["outcome"] for event in events]) == (17, ["ok", "refused"])
+
+
+async def test_shadow_mode_leaves_the_state_alone_and_counts_once(side):
+    events, (server, _) = [], interview(2)
+    guard = Guard(shadow=True, audit=events.append)
+    guard.tools("ask").quota(1, "day")
+    async with guarded(guard, server, side, elicitation_callback=person()) as peer:
+        for _ in range(2):
+            assert (state := (await peer.round("ask", {}))["requestState"]).startswith("own")
+            assert code(await peer.round("ask", {}, state)) == "ok"
+    assert [event["code"] for event in events[:2]] == ["allowed", "rate_limited"]

@@ -1,0 +1,218 @@
+"""The record of calls."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import resource
+import stat
+import subprocess
+import sys
+import uuid
+from datetime import UTC, datetime
+
+import anyio
+import pytest
+import structlog
+
+from mcpguard import Guard, PolicyError, PolicyViolation
+
+
+async def event_for(arguments, *paths, tool="a"):
+    events = []
+    await Guard(audit=events.append, audit_args=paths).authorize(tool, arguments)
+    return events[0]
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+async def test_version_1_of_the_event(tmp_path):
+    policy = {"version": "1", "default": "allow", "tools": {"a": {"action": "deny"}}}
+    guard = Guard.from_dict(policy, audit=tmp_path / "log", audit_args=["args.vmid"])
+    await guard.authorize("a", {"vmid": 7, "name": "web"}, caller="bot")
+    (event,) = lines(tmp_path / "log")
+    assert datetime.fromisoformat(event.pop("time")).tzinfo == UTC
+    assert uuid.UUID(event.pop("id"))
+    assert event.pop("duration_ms") >= 0
+    assert len(event.pop("policy")) == 22
+    assert event == {
+        "version": 1,
+        "event": "tool_call",
+        "tool": "a",
+        "caller": "bot",
+        "code": "denied",
+        "rule": "policy: tools.a.action",
+        "outcome": "refused",
+        "argument_names": ["name", "vmid"],
+        "arguments": {"vmid": 7},
+        "shadow": False,
+    }
+
+
+async def test_each_way_that_a_call_ends_has_its_own_outcome():
+    events, started = [], anyio.Event()
+    guard = Guard(audit=events.append)
+
+    @guard.deny_if("args.how", "eq", "badly")
+    async def act(how: str):
+        if how == "raise":
+            raise ValueError("hunter2")
+        if how == "hang":
+            started.set()
+            await anyio.sleep_forever()
+        return {"isError": how == "fail", "text": "hunter2"}
+
+    for how in "well", "badly", "fail", "raise":
+        with contextlib.suppress(ValueError, PolicyViolation):
+            await act(how)
+    hanging = asyncio.create_task(act("hang"))
+    await started.wait()
+    hanging.cancel()
+    await asyncio.wait([hanging])
+    await guard.authorize("other")
+    outcomes = "ok refused tool_error exception cancelled authorized"
+    assert [event["outcome"] for event in events] == outcomes.split()
+    assert "hunter2" not in json.dumps(events)
+
+
+@pytest.mark.parametrize(
+    ("path", "logged"),
+    [
+        ("args.vm.id", {"vm": {"id": 1}}),
+        ("args.disks.*.size", {"disks": [{"size": 2}, None]}),
+        ("args.disks.size", {"disks": None}),
+        ("args.absent", {}),
+    ],
+)
+async def test_only_the_chosen_values_are_logged(path, logged):
+    arguments = {"vm": {"id": 1, "name": "web"}, "disks": [{"size": 2, "pool": "a"}, 3]}
+    assert (await event_for(arguments, path))["arguments"] == logged
+
+
+@pytest.mark.parametrize(
+    ("arguments", "path"),
+    [
+        ({"password": "hunter2"}, "args.password"),
+        ({"a": [{"b": {"API-Key": "hunter2"}}]}, "args.a"),
+        ({"credentials": {"user": "hunter2"}}, "args.credentials.user"),
+        ({"config": '{"cipassword": "hunter2"}'}, "args.config"),
+        ({"url": "redis://me:hunter2@db/0"}, "args.*"),
+        ({"env": [{"name": "TOKEN", "value": "hunter2"}]}, "args.env.*.value"),
+    ],
+)
+async def test_secrets_are_masked_even_where_they_are_chosen(arguments, path):
+    logged = json.dumps(await event_for(arguments, path))
+    assert ("hunter2" in logged, "[masked]" in logged) == (False, True)
+
+
+async def test_arguments_past_the_limits_are_not_logged():
+    deep = json.loads("[" * 70 + "]" * 70)
+    assert (await event_for({"a": deep}, "args.a"))["arguments"] == {}
+
+
+async def test_the_digest_follows_the_rules():
+    events = []
+    one, two = Guard(audit=events.append), Guard(audit=events.append)
+    one.tools("a").deny().quota(1, "day")
+    two.tools("a").quota(1, "day").deny()
+    await one.authorize("b")
+    await two.authorize("b")
+    two.tools("c").hide()
+    await two.authorize("b")
+    first, same, changed = (event["policy"] for event in events)
+    assert first == same != changed
+
+
+async def test_the_file_is_private_and_any_text_stays_on_its_line(tmp_path):
+    path, text = tmp_path / "log", 'a\n{"forged": 1}\r\u2028\x00\ud800\x1b'
+    path.write_text('{"torn')
+    path.chmod(0o666)
+    guard = Guard(audit=str(path), audit_args=["args.*"])
+    await guard.authorize(text, {text: [text, float("nan")]}, caller=text)
+    await guard.authorize(["no name"], "no object")
+    _, first, second = path.read_text().splitlines()
+    assert json.loads(first, parse_constant=pytest.fail)["tool"] == text
+    assert json.loads(second)["tool"] is None
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+async def test_the_file_follows_rotation(tmp_path):
+    guard = Guard(audit=tmp_path / "log")
+    (tmp_path / "log").rename(tmp_path / "old")
+    await guard.authorize("a")
+    assert len(lines(tmp_path / "log")) == 1
+    assert stat.S_IMODE((tmp_path / "log").stat().st_mode) == 0o600
+
+
+async def test_a_write_that_is_cut_short_spoils_no_later_line(tmp_path, caplog):
+    guard, limits = Guard(audit=tmp_path / "log"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20, limits[1]))
+    try:
+        assert await guard.authorize("a")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    await guard.authorize("b")
+    assert json.loads((tmp_path / "log").read_text().splitlines()[1])["tool"] == "b"
+    assert "audit_failed" in caplog.text
+
+
+WRITER = """
+import asyncio, sys
+from mcpguard import Guard
+async def main():
+    guard = Guard(audit=sys.argv[1], audit_args=["args.text"])
+    for _ in range(100):
+        await guard.authorize("a", {"text": "x" * 20_000})
+asyncio.run(main())
+"""
+
+
+def test_several_processes_share_a_file(tmp_path):
+    path = tmp_path / "log"
+    writers = [subprocess.Popen([sys.executable, "-c", WRITER, path]) for _ in range(3)]
+    assert [writer.wait() for writer in writers] == [0] * 3
+    assert len({event["id"] for event in lines(path)}) == 300
+
+
+async def test_a_structlog_logger_is_a_sink():
+    with structlog.testing.capture_logs() as logs:
+        await Guard(audit=structlog.get_logger()).authorize("a")
+    assert [(entry["event"], entry["tool"]) for entry in logs] == [("tool_call", "a")]
+
+
+async def test_a_failing_sink_changes_no_verdict(caplog):
+    guard = Guard(audit=lambda event: 1 / 0)
+    guard.tools("b").deny()
+    assert [(await guard.authorize(tool)).code for tool in "ab"] == ["allowed", "denied"]
+    assert caplog.text.count("audit_failed") == 2
+
+
+async def test_without_a_sink_only_refusals_are_logged_and_not_to_stdout(caplog, capsys):
+    caplog.set_level(logging.DEBUG, "mcpguard")
+    guard = Guard()
+    guard.tools("b").deny()
+    await guard.authorize("a")
+    await guard.authorize("b", {"password": "hunter2"})
+    assert [(r.name, json.loads(r.message)["tool"]) for r in caplog.records] == [("mcpguard", "b")]
+    assert "hunter2" not in caplog.text
+    assert capsys.readouterr().out == ""
+
+
+async def nothing(event): ...
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"audit": nothing}, TypeError),
+        ({"audit": True}, TypeError),
+        ({"audit": "/no/such/folder/log"}, OSError),
+        ({"audit_args": "args.vmid"}, TypeError),
+        ({"audit_args": ["vmid"]}, PolicyError),
+    ],
+)
+def test_a_sink_that_cannot_work_fails_at_once(options, error):
+    with pytest.raises(error):
+        Guard(**options)
