@@ -8,6 +8,7 @@ import ntpath
 import operator
 import os
 import posixpath
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from .arguments import json_type
 
 # Following links takes time that grows with the square of a path's length.
 MAX_PATH = 4_096
+_IN_NO_PATH = re.compile(r"[\0\ud800-\udfff]")
 
 Components = tuple[str, ...]
 
@@ -144,7 +146,7 @@ def _contains(value: Any) -> Comparison:
 
 def _components(path: Any) -> Components:
     """An absolute path, normalised and split. Empty for any other value."""
-    if type(path) is not str or "\0" in path or len(path) > MAX_PATH:
+    if type(path) is not str or len(path) > MAX_PATH or _IN_NO_PATH.search(path):
         return ()
     if path[1:3] in (":\\", ":/"):
         return tuple(filter(None, ntpath.normcase(ntpath.normpath(path)).split("\\")))
