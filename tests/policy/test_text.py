@@ -1,0 +1,26 @@
+"""What `str(call)` shows a person."""
+
+import math
+
+import pytest
+from policy.helpers import nested
+
+from mcpguard import Call
+
+
+@pytest.mark.parametrize(
+    ("arguments", "shown"),
+    [
+        ({"a": [1, None, 1.5, "é", "[x"]}, '{"a": [1, null, 1.5, "é", "[x"]}'),
+        ({"DB-Password": "x", "apiKey": {}}, '{"DB-Password": "[masked]", "apiKey": "[masked]"}'),
+        ({"max_tokens": 1, "author": "x"}, '{"max_tokens": 1, "author": "x"}'),
+        ({"name": "API_KEY", "value": "x"}, '{"name": "API_KEY", "value": "[masked]"}'),
+        ({"a": '{"token":"x"}'}, r'{"a": "{\"token\": \"[masked]\"}"}'),
+        ({"a": "redis://me:x@db"}, '{"a": "redis://me:[masked]@db"}'),
+        ({"a": "\x1b[2J\u202e\n"}, r'{"a": "\u001b[2J\u202e\n"}'),
+        ({"a": [math.nan, 10**5000, b"x"]}, '{"a": ["nan", "<int>", "<bytes>"]}'),
+        ({"a": nested(500)}, '{"a": ' + "[" * 63 + '"[masked]"' + "]" * 63 + "}"),
+    ],
+)
+def test_secrets_are_masked_and_control_characters_escaped(arguments, shown):
+    assert str(Call("t\n", arguments, "ann")) == f"Tool: t\\n\nCaller: ann\nArguments: {shown}"
