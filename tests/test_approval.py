@@ -186,7 +186,8 @@ def test_what_a_person_sees_is_escaped_and_masked():
     assert str(call).splitlines() == [
         r"Tool: pay\r",
         r"Caller: bot\x07",
-        r'Arguments: {"note": "a\nTool: safe\u001b[2K\u202e", "db": {"password": "[masked]"}, "é": 1}',
+        r'Arguments: {"note": "a\nTool: safe\u001b[2K\u202e", '
+        '"db": {"password": "[masked]"}, "é": 1}',
     ]
     assert "hunter2" not in repr(call)
 

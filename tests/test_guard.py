@@ -128,7 +128,7 @@ def test_a_reload_needs_a_file():
 
 
 def test_no_call_sees_half_of_a_policy(tmp_path):
-    """Each policy refuses the call, and the default of one with the rules of the other would not."""
+    """Each policy refuses the call. The default of one with the other's rules would not."""
     guard, done = Guard.from_file(path := write(tmp_path / "p.json", "deny")), threading.Event()
 
     def reload():

@@ -1,0 +1,41 @@
+"""Users' code, for mypy alone. Strict mode reports an ignore that is not needed."""
+
+from typing import assert_type
+
+from mcp import Client, ClientSession
+from mcp.server.mcpserver import MCPServer
+
+from mcpguard import Call, Decision, Finding, Guard, Tools
+
+
+async def approver(call: Call) -> bool:
+    return call.caller == "ann"
+
+
+guard = assert_type(Guard.from_file("policy.yaml", approver=approver), Guard)
+assert_type(guard.tools("a").allow().quota(1, "day").validate(lambda call: True), Tools)
+assert_type(guard.lint([]), list[Finding])
+server = assert_type(guard.wrap(MCPServer("s")), MCPServer)
+
+
+@server.tool()
+@guard.rate_limit("10/minute", burst=3)
+@guard.require_confirm()
+async def suspend(vmid: int, *, confirm: bool = False) -> str:
+    return str(vmid)
+
+
+@guard.protect()
+def count(node: str) -> int:
+    return len(node)
+
+
+async def use(session: ClientSession) -> None:
+    assert_type(guard.wrap(session, caller="bot"), ClientSession)
+    assert_type(guard.wrap(Client(server)), Client)
+    assert_type(await guard.authorize("a", {"n": 1}), Decision)
+    assert_type(await suspend(1, confirm=True), str)
+    assert_type(await count("pve"), int)
+    await suspend("1")  # type: ignore[arg-type]
+    await count()  # type: ignore[call-arg]
+    guard.tools("a").quota(1, "day", scope="everyone")  # type: ignore[arg-type]
