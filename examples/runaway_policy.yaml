@@ -1,0 +1,24 @@
+version: "1"
+default: deny
+
+tools:
+  pve_get_*: {}
+  pve_list_*: {}
+
+  pve_create_snapshot:
+    limits:
+      - {max: 30, window: minute}
+
+  pve_create_lxc:
+    limits:
+      - max: 65536
+        window: day
+        increment_from: args.memory
+        reason: Today's 64 GB of RAM is used up
+
+  pve_suspend_vm:
+    deny_if:
+      - conditions: [{path: args.vmid, op: between, value: [100, 109]}]
+        reason: VMs 100-109 are production
+    limits:
+      - {max: 5, window: hour}
