@@ -24,6 +24,11 @@ from .._text import MASK, printable
 MAX_PAGES = 1_000
 
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([ -~]*?) *", re.ASCII)
+_WORDINGS = {
+    TimeoutError: "",
+    anyio.BrokenResourceError: "Connection closed",
+    pydantic.ValidationError: "its answer is not a valid MCP message",
+}
 
 
 class Failure(click.ClickException):
@@ -130,12 +135,11 @@ def describe(error: BaseException) -> str:
     """The first line of the first cause. Empty for a time-out."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    if isinstance(error, TimeoutError):
-        return ""
-    if isinstance(error, pydantic.ValidationError):
-        return "its answer is not a valid MCP message"
-    text = error.strerror if isinstance(error, OSError) else str(error)
-    return (text or type(error).__name__).strip().partition("\n")[0]
+    for kind, text in _WORDINGS.items():
+        if isinstance(error, kind):
+            return text
+    text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+    return text.partition("\n")[0]
 
 
 def _url(text: str) -> str:
