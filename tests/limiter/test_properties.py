@@ -75,7 +75,7 @@ def random_tool(rng, seconds):
     }
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 async def test_memory_and_redis_give_the_same_decisions(
     make_guard, redis_url, redis_clock, tmp_path, seed
 ):

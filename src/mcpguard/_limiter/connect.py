@@ -59,7 +59,8 @@ def _open(scheme: str, rest: str, timeout: float) -> RedisStorage:
     # redis-py turns to another node or Sentinel only after a time-out of its own, which must
     # therefore come before ours.
     if scheme == "redis+cluster":
-        options |= _patience(timeout / 2)
+        # The bound is in link.py: redis-py 7 counts each failed connection against its own.
+        options |= {"max_connections": 2**31, **_patience(timeout / 2)}
         return RedisClusterStorage(uri, implementation="redispy", **options)
     options |= {"socket_timeout": None, "sentinel_kwargs": _patience(timeout / 3)}
     return RedisSentinelStorage(uri, implementation="redispy", **options)

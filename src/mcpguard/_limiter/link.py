@@ -79,19 +79,20 @@ class Link:
             await asyncio.sleep(0.01)
         for client in self._clients if connections else ():
             await client.aclose()
-            if pool := getattr(client, "connection_pool", None):
+            if pool := getattr(client, "connection_pool", None):  # a Cluster has none
                 await pool.aclose()
 
     async def _attempt(
         self, script: Script, keys: list[bytes], args: Sequence[object], deadline: float
     ) -> Any:
-        execute, rest = self._clients[0].execute_command, (b"%d" % len(keys), *keys, *args)
+        client, rest = self._clients[0], (b"%d" % len(keys), *keys, *args)
         try:
             async with asyncio.timeout_at(deadline), self._slots:
+                await client.initialize()  # or redis-py 7 picks a Cluster node at random
                 try:
-                    return await execute("EVALSHA", script.sha, *rest)
+                    return await client.execute_command("EVALSHA", script.sha, *rest)
                 except self._no_script:  # it did not run, so this is no second charge
-                    return await execute("EVAL", script.source, *rest)
+                    return await client.execute_command("EVAL", script.source, *rest)
         except Exception as error:
             raise self._outage.failed(error) from None
 

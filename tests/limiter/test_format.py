@@ -1,0 +1,110 @@
+"""Version 1 of what is stored in Redis. The literals here are frozen: data in users' servers
+depends on them, so a change that fails these tests needs a new version in the key."""
+
+import pytest
+
+YES, NO = "allowed", "rate_limited"
+
+KEYS = {
+    "bucket": (
+        lambda g: g.tools("reboot").rate_limit("7/minute", burst=3),
+        "a29f81012db00c269a51d79e1248d23c",
+    ),
+    "quota": (lambda g: g.tools("reboot").quota(3, "minute"), "231fd78b6c216c19ec837ba536ac0a4e"),
+    "all tools": (lambda g: g.all_tools.quota(3, "minute"), "33ddcd7f2e88ef648d5cdb26739376c8"),
+    "global": (
+        lambda g: g.tools("reboot").quota(3, "minute", scope="global"),
+        "0685b097c54de5462686edf84015285c",
+    ),
+    "session": (
+        lambda g: g.tools("reboot").quota(3, "minute", scope="session"),
+        "6b50caface273764d0f350d523d896c7",
+    ),
+    "counter": (
+        lambda g: g.tools("reboot").quota(3, "minute", counter="c"),
+        "ccd6800c89b7f3cb963db5fd252cfd62",
+    ),
+    "per": (
+        lambda g: g.tools("reboot").quota(3, "minute", per="args.vm.id"),
+        "2d78104f6f363592839f9fd3ce0c5205",
+    ),
+    "cost": (
+        lambda g: g.tools("reboot").quota(3, 60, cost="args.n", default_cost=2),
+        "ea0aae23e411f03931edf9e2f9bed7f7",
+    ),
+}
+
+# One charge at 1,800,000,000 s on the Redis clock and, for the quota, another a second later.
+STORED = {
+    "bucket": "4319945ca46d2890 4010000000000000 401c000000000000",
+    "quota": "4000000000000000 4319945cb0b01c00 3ff0000000000000 4319945cb0ed2500 3ff0000000000000",
+}
+
+
+def key_of(case):
+    return f"mcpguard:1:default:{KEYS[case][1]}".encode()
+
+
+@pytest.mark.parametrize("case", KEYS)
+async def test_keys(redis_server, make_guard, case):
+    guard = make_guard(redis_server.url)
+    KEYS[case][0](guard)
+    assert await guard.authorize("reboot", {"vm": {"id": 105}}, caller="ann")
+    assert redis_server.client.keys() == [key_of(case)]
+
+
+async def test_the_key_of_a_long_caller_in_a_named_shadow(redis_server, make_guard):
+    guard = make_guard(redis_server.url, name="é {x}:", shadow=True)
+    guard.tools("reboot").quota(3, "minute")
+    assert await guard.authorize("reboot", caller="é" * 10_000)
+    assert redis_server.client.keys() == [
+        b"mcpguard:1:%C3%A9%20%7Bx%7D%3A+shadow:348998c15ba3d388b72609b01afa8792"
+    ]
+
+
+@pytest.mark.parametrize(("case", "tag"), [("quota", "d51c0c13"), ("global", "41c42765")])
+async def test_keys_on_a_cluster(cluster_url, cluster_nodes, make_guard, case, tag):
+    guard = make_guard(cluster_url)
+    KEYS[case][0](guard)
+    assert await guard.authorize("reboot", caller="ann")
+    keys = [key.decode() for node in cluster_nodes for key in node.client.keys("*")]
+    assert keys == [f"mcpguard:1:default:{{{tag}}}:{KEYS[case][1]}"]
+
+
+@pytest.mark.parametrize(("case", "calls"), [("bucket", 1), ("quota", 2)])
+async def test_values_are_written(redis_server, redis_clock, make_guard, case, calls):
+    guard = make_guard(redis_server.url)
+    KEYS[case][0](guard)
+    for _ in range(calls):
+        assert await guard.authorize("reboot", caller="ann")
+        redis_clock.advance(1)
+    assert redis_server.client.get(key_of(case)).hex(" ", 8) == STORED[case]
+
+
+@pytest.mark.parametrize(("case", "left", "wait"), [("bucket", 2, 6.571429), ("quota", 1, 58)])
+async def test_values_are_read(redis_server, redis_clock, make_guard, codes, case, left, wait):
+    redis_server.client.set(key_of(case), bytes.fromhex(STORED[case]))
+    redis_server.client.hset("expiries", key_of(case), 10**15)
+    redis_clock.advance(2)
+    guard = make_guard(redis_server.url)
+    KEYS[case][0](guard)
+    assert await codes(guard, left + 1, caller="ann") == [YES] * left + [NO]
+    assert (await guard.authorize("reboot", caller="ann")).retry_after == wait
+
+
+async def test_every_key_expires_when_its_count_is_idle(redis_server, make_guard):
+    guard, client = make_guard(redis_server.url), redis_server.client
+    guard.tools("reboot").rate_limit("24/day").quota(5, "day")
+    assert await guard.authorize("reboot")
+    bucket, quota = sorted(map(client.ttl, client.keys()))
+    assert (3_300 < bucket <= 3_600, 86_000 < quota <= 86_400) == (True, True)
+
+
+async def test_a_large_budget_is_stored_in_little_space(redis_server, redis_clock, make_guard):
+    guard, sizes = make_guard(redis_server.url), []
+    guard.tools("reboot").quota(10**9, "minute", cost=10**6)
+    for _ in range(600):
+        assert await guard.authorize("reboot")
+        sizes += map(redis_server.client.strlen, redis_server.client.keys("mcpguard:*"))
+        redis_clock.advance(0.125)
+    assert 8 + 60 * 16 < max(sizes) <= 8 + 122 * 16
