@@ -35,6 +35,7 @@ LABELLED = {
         browser_snapshot | Capture the accessibility tree of the page
         list_trash | List the trash. Use empty_trash to permanently delete it.
         get_config | Get the settings. Non-destructive.
+        list_pods | List all pods, running or stopped
     """,
     "Write": """
         get_or_create_user
@@ -52,6 +53,7 @@ LABELLED = {
         inbox | A helper. Sends a digest.
     """,
     "Execute": """
+        analyze_data | Analyze a file by executing Python code
         suspend_vm
         RunInstances
         run_search
@@ -69,6 +71,7 @@ LABELLED = {
         inspect_page | Inspect a page with arbitrary JavaScript
     """,
     "Destructive": """
+        read_once | Read a secret, which is then destroyed
         read_and_delete | Reads a message
         search_index_delete
         alter_table_drop_column
@@ -83,6 +86,8 @@ LABELLED = {
         compact | Compact the store. This cannot be undone.
     """,
     "Financial": """
+        get_article | Fetch a page, paying for it if asked
+        renew_domain | Renew a domain. This charges your account.
         pay_invoice
         create_refund
         send_usdc

@@ -37,6 +37,7 @@ _PREAMBLE = re.compile(
 )
 _READ_ONLY = re.compile(r"(?i:read[- ]?only)|\bSELECT\b(?!.*\b(?:INSERT|UPDATE|DELETE)\b)", re.S)
 _HTTP = re.compile(r"\b(?:api|http|request|endpoint|post)\b")
+_ASIDE = re.compile(r"(?:\bby|\bwhile|,) (\w+)ing (?!or |and |stat)|\bthen (?:be |is )?(\w+)ed\b")
 _WARNINGS = {
     DESTRUCTIVE: re.compile(
         r"(?:cannot|can't|can not) be (?:undone|reversed|recovered)|irreversibl[ey]"
@@ -46,6 +47,7 @@ _WARNINGS = {
     EXECUTE: re.compile(r"\barbitrary (?:\w+ )?(?:code|commands?|sql|javascript|scripts?)\b"),
     FINANCIAL: re.compile(
         r"\b(?:spends?|moves?|uses?|costs?) real (?:money|funds)\b"
+        r"|\bcharges? (?:your|the) (?:\w+ )?(?:account|card|wallet)\b"
         r"|\b(?:automatic(?:ally)?|will)(?: \w+)? (?:pay|pays|payment(?= handling))\b"
     ),
 }
@@ -209,6 +211,10 @@ def _side_effects(
         verb = _stem(word)
         if verb != word and verb in _PLAIN and rank(VERBS[verb]) > rank(WRITE):
             yield Sign(VERBS[verb], f"description: {verb}")
+    for stem in map("".join, _ASIDE.findall(_SENTENCE_END.split(text.lower())[0])):
+        for verb in {stem, stem + "e", stem[:-1]} & {"run", *_PLAIN}:  # "... by running a script"
+            if rank(VERBS[verb]) > rank(WRITE):
+                yield Sign(VERBS[verb], f"description: {verb}")
     free = name[-1:] == ["query"] and (not first or v.DATABASES.intersection(name + first))
     if free and not _READ_ONLY.search(text) and not _PLAIN.intersection(name):
         yield Sign(EXECUTE, "name: a query that may write")

@@ -48,7 +48,8 @@ _VERBS = {
         revoke cancel clear reset prune flush uninstall discard expunge forget evict rollback empty
         clean cleanup teardown deprovision decommission deregister nuke shred obliterate unset ban
         invalidate flushall flushdb expel eject scrub sweep vacuum retire
-        dispose annihilate eliminate offboard unprovision abandon delist | trash void burn""",
+        dispose annihilate eliminate offboard unprovision abandon delist dequeue
+        | trash void burn pop""",
     FINANCIAL: """pay repay withdraw buy sell unstake borrow lend donate disburse reimburse
         liquidate topup spend remit recharge restake undelegate cashout
         | refund deposit purchase charge payout trade stake bet wager tip fund
