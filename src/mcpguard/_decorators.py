@@ -18,6 +18,7 @@ from ._identity import ambient_principal
 from ._pipeline import Pipeline, Running
 from ._policy import rules
 from ._policy.paths import Schema
+from ._policy.plan import Plan
 from ._policy.policy import Decorated
 from ._policy.rules import Rule
 from ._signature import Signature
@@ -141,36 +142,49 @@ class _HandlerRoute(LocalRoute):
 
 
 def _wrapper(pipeline: Pipeline, handler: Handler, signature: Signature) -> Callable[..., Any]:
-    function, name, own, route = (
-        handler.function,
-        handler.name,
-        (handler,),
-        _HandlerRoute(signature),
-    )
+    function, key = handler.function, (handler.name, (handler,))
     invoke = function if inspect.iscoroutinefunction(function) else _in_thread(function)
+    route = _HandlerRoute(signature)
     # With someone else's decorator between two of ours, the inner one must know this call.
     further_in = {*handlers_on(function, pipeline)}
-    plain = not (further_in or pipeline.audit.every_call or pipeline.shadow)
+    unwatched = not (further_in or pipeline.audit.every_call or pipeline.shadow)
+    at_once = unwatched and not pipeline.limiter.remote
+
+    def look_up() -> tuple[object, Plan, tuple[str, ...]]:
+        policy = pipeline.policy
+        edition, plan = policy.edition, policy.plan(*key)
+        return edition, plan, plan.own_flags(signature.outline)
+
+    last = look_up()
 
     @functools.wraps(function)
     async def guarded(*args: Any, **kwargs: Any) -> Any:
+        nonlocal last
         if signature.aliases:
             kwargs = signature.by_name(kwargs)
-        running = pipeline.running.get()
-        outer = running.passing(handler) if running else None
-        plan = pipeline.policy.plan(*((outer.tool, outer.decorated) if outer else (name, own)))
+        if (running := pipeline.running.get()) is not None:
+            return await judged(args, kwargs, running.attempt.caller, running.passing(handler))
+        caller = ambient_principal() or pipeline.acting_as.get() or ANONYMOUS
+        if at_once:
+            edition, plan, flags = last
+            if edition is not pipeline.policy.edition:
+                edition, plan, flags = last = look_up()
+            if pipeline.admits_at_once(plan, signature.arguments(args, kwargs), caller, flags):
+                for flag in flags:
+                    del kwargs[flag]
+                return await invoke(*args, **kwargs)
+        return await judged(args, kwargs, caller, None)
+
+    async def judged(args: Any, kwargs: dict[str, Any], caller: str, outer: Attempt | None) -> Any:
+        plan = pipeline.policy.plan(*((outer.tool, outer.decorated) if outer else key))
         if plan.waits or (plan.reads_arguments and pipeline.limiter.remote):
             args, kwargs = signature.copied(args, kwargs, _detached)
         arguments = signature.arguments(args, kwargs)
-
-        if outer is not None:
-            attempt = outer.again(arguments)
+        if outer is None:
+            attempt = Attempt(handler.name, arguments, caller, route)
+            attempt.decorated = (handler,)
         else:
-            caller = running.attempt.caller if running else ambient_principal()
-            attempt = Attempt(
-                name, arguments, caller or pipeline.acting_as.get() or ANONYMOUS, route
-            )
-            attempt.decorated = own
+            attempt = outer.again(arguments)
         if not plan.needs_types:
             attempt.schema = signature.outline
         elif outer is not None:
@@ -178,11 +192,8 @@ def _wrapper(pipeline: Pipeline, handler: Handler, signature: Signature) -> Call
         if (refusal := await pipeline.judge(attempt)) is not None:
             raise violation(refusal)
 
-        if not pipeline.shadow:
-            for flag in handler.flags or attempt.own_flags:
-                kwargs.pop(flag, None)
-        if plain:
-            return await invoke(*args, **kwargs)
+        for flag in () if pipeline.shadow else (*handler.flags, *attempt.own_flags):
+            kwargs.pop(flag, None)
         token = pipeline.running.set(Running(attempt, {*further_in})) if further_in else None
         try:
             return await pipeline.run(attempt, invoke(*args, **kwargs), outcome_of)

@@ -16,7 +16,7 @@ from ._limiter.outage import StorageDown
 from ._limiter.strategy import TokenBucket
 from ._log import log
 from ._policy.arguments import snapshot
-from ._policy.counts import rate_limited
+from ._policy.counts import LONGEST_PLAIN_CALLER, rate_limited
 from ._policy.plan import Plan
 from ._policy.policy import Policy
 from ._policy.rules import Approval, Predicate, Rule
@@ -118,6 +118,29 @@ class Pipeline:
             attempt.forward = seen
         attempt.admitted = True
         return None
+
+    def admits_at_once(
+        self, plan: Plan, arguments: dict[str, Any], caller: str, own_flags: tuple[str, ...]
+    ) -> bool:
+        """The same steps, for a decorated call that has nothing to wait for and nothing to log.
+        False is no verdict: nothing was charged, and `judge` must decide."""
+        if not plan.instant:
+            return False
+        try:
+            if plan.reads_arguments:
+                arguments = snapshot(arguments)
+                for flag in plan.flags:
+                    if arguments.get(flag) is not True:
+                        return False
+                for flag in own_flags:
+                    del arguments[flag]
+                plan.check(arguments, None, True)
+            if (sole := plan.counts.sole) and len(caller) <= LONGEST_PLAIN_CALLER:
+                return not self.limiter.memory.spend(sole[0] + caller, sole[1], sole[2])
+            charges = plan.counts.charges(arguments, caller, None, None)
+            return not (charges and self.limiter.memory.charge(charges, True))
+        except Exception:
+            return False
 
     async def run(
         self, attempt: Attempt, tool: Awaitable[T], outcome: Callable[[T], str | None]

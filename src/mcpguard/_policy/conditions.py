@@ -12,6 +12,8 @@ from .arguments import snapshot
 from .operators import OPERATORS, Comparison, Quantifier
 from .paths import Path, Unjudgeable, parse_path
 
+_PLAIN = frozenset({int, float, bool})
+
 
 @dataclass(frozen=True, slots=True)
 class Condition:
@@ -20,10 +22,20 @@ class Condition:
     value: Any
     optional: bool
     comparison: Comparison = field(repr=False, compare=False)
+    only: str | None = field(init=False, repr=False, compare=False)
+    """The argument's name, if the paths are no more than that."""
+
+    def __post_init__(self) -> None:
+        steps = [step for path in self.paths for step in path.steps]
+        object.__setattr__(self, "only", steps[0] if len(steps) == 1 and steps != ["*"] else None)
 
     def judge(self, arguments: dict[str, Any], quantifier: Quantifier, local: bool) -> bool:
         """With `all`, whether it holds for `require`; with `any`, whether `deny_if` matches."""
         test, answers = self.comparison.test, []
+        if self.only is not None:  # the usual case: one number or flag at the top level
+            value = arguments.get(self.only)
+            if type(value) in _PLAIN and (answer := test(value, quantifier, local)) is not None:
+                return answer
         # No short cut: one value that cannot be judged refuses the call, whatever the others say.
         for path in self.paths:
             for value in path.values(arguments):

@@ -10,7 +10,7 @@ from .arguments import json_type
 from .paths import Path, Schema, Unjudgeable, declared_types
 from .rules import Limit, Target
 
-_LONGEST_PLAIN_CALLER = 64
+LONGEST_PLAIN_CALLER = 64
 
 
 class Counts:
@@ -22,25 +22,29 @@ class Counts:
         self._overlap = len({name for name, _ in self._named}) < len(limits)
         self.priced = any(isinstance(rule.cost, Path) for rule in self.limits)
         self.by_session = any(rule.scope == "session" for rule in self.limits)
+        self.sole: Charge | None = None
+        """For the usual tool, with one plain limit: its charge, whose key lacks the caller."""
+        if len(limits) == 1 and not self.priced:
+            ((name, rule),) = self._named
+            if rule.scope == "caller" and rule.per is None and (cost := _cost(rule, {})):
+                self.sole = _key(name, rule.scope, "", None, None), rule.meter, cost, rule
 
     def charges(
         self, arguments: dict[str, Any], caller: str, session: str | None, schema: Schema | None
     ) -> list[Charge]:
+        if (sole := self.sole) and len(caller) <= LONGEST_PLAIN_CALLER:
+            return [(sole[0] + caller, sole[1], sole[2], sole[3])]
         charges = []
         for name, rule in self._named:
-            cost = rule.cost
-            if type(cost) is int and rule.per is None and rule.scope == "caller":
-                short = len(caller) <= _LONGEST_PLAIN_CALLER
-                key = f"{name}:{caller}" if short else f"{name}#{digest(caller)}"
-            else:
-                try:
-                    cost = _cost(rule, arguments)
-                    per = rule.per and _per(rule.per, arguments, schema)
-                except Unjudgeable as problem:
-                    raise Refusal("invalid_arguments", str(problem), rule.where) from None
-                key = _key(name, rule.scope, caller, session, per)
+            try:
+                cost = _cost(rule, arguments)
+                per = rule.per and _per(rule.per, arguments, schema)
+            except Unjudgeable as problem:
+                raise Refusal("invalid_arguments", str(problem), rule.where) from None
             if cost:
-                charges.append((key, rule.meter, cost, rule))
+                charges.append(
+                    (_key(name, rule.scope, caller, session, per), rule.meter, cost, rule)
+                )
         if self._overlap:  # each count once, at its largest cost
             return list({c[0]: c for c in sorted(charges, key=lambda c: c[2])}.values())
         return charges
@@ -71,9 +75,7 @@ def _key(name: str, scope: str, caller: str, session: str | None, per: object) -
     holder = "" if scope == "global" else caller
     if per is not None:
         return f"{name}#{digest(holder, per)}"
-    return (
-        f"{name}:{holder}" if len(holder) <= _LONGEST_PLAIN_CALLER else f"{name}#{digest(holder)}"
-    )
+    return f"{name}:{holder}" if len(holder) <= LONGEST_PLAIN_CALLER else f"{name}#{digest(holder)}"
 
 
 def _cost(rule: Limit, arguments: dict[str, Any]) -> int:

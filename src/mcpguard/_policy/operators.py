@@ -84,7 +84,11 @@ def _number(value: Any) -> float:
 
 def _ordered(compare: Callable[[Any, Any], bool], value: Any) -> Comparison:
     bound = _number(value)
-    return _typed(lambda x, _, __: compare(x, bound) if json_type(x) == "number" else None, bound)
+
+    def test(found: Any, _: Quantifier, __: bool) -> bool | None:
+        return compare(found, bound) if type(found) is int or json_type(found) == "number" else None
+
+    return _typed(test, bound)
 
 
 def _between(value: Any) -> Comparison:
@@ -93,7 +97,11 @@ def _between(value: Any) -> Comparison:
     low, high = map(_number, value)
     if low > high:
         raise PolicyError("needs the lower end first")
-    return _typed(lambda x, _, __: low <= x <= high if json_type(x) == "number" else None, low)
+
+    def test(found: Any, _: Quantifier, __: bool) -> bool | None:
+        return low <= found <= high if type(found) is int or json_type(found) == "number" else None
+
+    return _typed(test, low)
 
 
 @functools.lru_cache(maxsize=64)

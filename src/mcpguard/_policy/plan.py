@@ -55,6 +55,7 @@ class Plan:
             or self.validates
             or any(path for _, rule in attached for path in paths_of(rule))
         )
+        self.instant = not (self.barred or self.waits or self.needs_types or self.counts.priced)
         self._own_check: tuple[Schema, validators.Validator] | None = None
 
     def denial(self) -> Refusal:

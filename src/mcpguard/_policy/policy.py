@@ -62,6 +62,8 @@ class Policy:
         self._counters: dict[tuple[str, int], Limit] = {}
         self._plans: dict[Any, Plan] = {}
         self._digest: str | None = None
+        self.edition = object()
+        """Replaced whenever a rule is added, so that a plan kept elsewhere is known to be stale."""
         for attached in from_file:
             self._index(*attached)
 
@@ -130,7 +132,7 @@ class Policy:
 
     def _forget(self) -> None:
         # A new dict, not clear(): another thread may be about to store a plan that is now stale.
-        self._plans, self._digest = {}, None
+        self._plans, self._digest, self.edition = {}, None, object()
 
     def _index(self, target: Target, rule: Rule) -> None:
         self.add_count(rule)

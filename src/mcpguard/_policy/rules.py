@@ -158,6 +158,6 @@ def renamed(part: Any, names: Mapping[str, str]) -> Any:
     if type(part) is tuple:
         return tuple(renamed(item, names) for item in part)
     if isinstance(part, Rule | Condition):
-        parts = {f.name: renamed(getattr(part, f.name), names) for f in dataclasses.fields(part)}
-        return dataclasses.replace(part, **parts)
+        given = (field.name for field in dataclasses.fields(part) if field.init)
+        return dataclasses.replace(part, **{n: renamed(getattr(part, n), names) for n in given})
     return part
