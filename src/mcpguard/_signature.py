@@ -17,10 +17,15 @@ from ._policy.paths import Schema
 from ._policy.plan import FLAG_DESCRIPTION
 
 _HOSTS = re.compile(r"(mcp|fastmcp|agents|pydantic_ai|google\.adk|lang\w+|uncalled_for|docket)\b")
-_INJECTED = re.compile("Context|Runtime|RunnableConfig|Injected|Depend|Resolve")
+_INJECTED = re.compile("Context|Runtime|RunnableConfig|CallbackManager|Injected|Depend|Resolve")
 
 # Unvalidated, so that "yes" reaches the rule as it was sent.
-_FLAG = Annotated[bool, pydantic.SkipValidation, pydantic.Field(description=FLAG_DESCRIPTION)]
+_FLAG = Annotated[
+    bool,
+    pydantic.SkipValidation,
+    pydantic.PlainSerializer(lambda value: value),
+    pydantic.Field(description=FLAG_DESCRIPTION),
+]
 
 
 class Signature:
@@ -126,11 +131,11 @@ def _is_injected(parameter: Parameter) -> bool:
         joined = kind in (Annotated, typing.Union, types.UnionType)
         return joined and any(map(from_host, typing.get_args(part)))
 
-    receiver = (
-        parameter.name in ("self", "cls", "tool_context")
-        and parameter.annotation is parameter.empty
-    )
-    return receiver or from_host(parameter.annotation) or from_host(parameter.default)
+    hint = parameter.annotation
+    if parameter.name == "tool_context" and (hint is Any or isinstance(hint, str)):
+        return True  # Google ADK goes by the name, so the type may be left vague or unimported
+    receiver = parameter.name in ("self", "cls", "tool_context") and hint is parameter.empty
+    return receiver or from_host(hint) or from_host(parameter.default)
 
 
 def _fields(parameter: Parameter) -> list[FieldInfo]:
