@@ -21,7 +21,7 @@ _KINDS: dict[str, Callable[..., Contender]] = {
 
 
 async def callers() -> Group:
-    """The mean cost of a call among 1, 100,000 and 1,000,000 live callers."""
+    """The mean call among 1, 100,000 and 1,000,000 live callers."""
     tables, targets = [], []
     for kind, build in _KINDS.items():
         await verify(kind, build(3))
@@ -39,7 +39,7 @@ async def callers() -> Group:
 
 
 async def crowd() -> Group:
-    """100,000 live callers beside the peers: memory, and cost with a running loop."""
+    """100,000 callers beside the peers, with a running loop."""
     mine = {f"mcpguard, {kind}": build for kind, build in _KINDS.items()}
     rivals = peers.only(peers.FIXED_WINDOW, peers.THROTTLED, peers.TOKEN_BUCKET)
     sizes, batches = {}, {}
@@ -60,7 +60,7 @@ async def crowd() -> Group:
 
 
 async def pauses() -> Group:
-    """The worst single call while up to 1,000,000 callers arrive, and while they expire."""
+    """The worst call while up to 1,000,000 callers arrive and expire."""
     arriving, expiring, targets = {}, {}, []
     for kind, limit in ("bucket", ours.bucket), ("quota", ours.quota):
         await verify(kind, ours.authorized(limit, 3))

@@ -26,7 +26,7 @@ _CONNECTIONS, _TURNS, _CALLS = 12, 100, 5
 
 
 async def round_trip() -> Group:
-    """The guard's share of an in-memory MCP round trip, on either side."""
+    """The guard's share of an in-memory MCP round trip."""
     for name, side in _SIDES.items():
         async with _connected(side, 3) as contender:
             await verify(name, contender)
