@@ -12,10 +12,10 @@ import threading
 from typing import Annotated
 
 import pytest
-from peers import Context, Server, code, connect, each_era, lowlevel_server, text
 from pydantic import BaseModel, Field
 
 from mcpguard import Guard, PolicyError, PolicyViolation
+from peers import Context, Server, code, connect, each_era, lowlevel_server, text
 
 
 class Mode(enum.Enum):

@@ -5,14 +5,14 @@ import sys
 from typing import Annotated
 
 import anyio
-import peers
 import pytest
 from mcp import ClientSession, ClientSessionGroup, types
-from peers import code, connect, connect_http, each_era, lab, serve, wire
 from pydantic import Field
-from support import MCP2, needs_mcp1, needs_mcp2
 
+import peers
 from mcpguard import Guard, PolicyViolation
+from peers import code, connect, connect_http, each_era, lab, serve, wire
+from support import MCP2, needs_mcp1, needs_mcp2
 
 
 def without_destroy(**options):

@@ -3,14 +3,14 @@
 import asyncio
 import json
 
-import peers
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from peers import connect
 from pydantic import BaseModel
 
+import peers
 from mcpguard import Guard
+from peers import connect
 
 TEXTS = ["105", " 1_05 ", "0105", "105.0", "1e2", "nan", "inf", "yes", "on", "true", "null", "root"]
 scalars = st.sampled_from([*TEXTS, "web", 0, 1, 7, 105, 105.0, 7.5, True, False, None])

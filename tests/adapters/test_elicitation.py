@@ -3,13 +3,13 @@
 import contextlib
 
 import anyio
-import peers
 import pytest
 from mcp import types
+
+import peers
+from mcpguard import Guard
 from peers import code, connect_http, each_era, lab, person, serve
 from support import needs_mcp2
-
-from mcpguard import Guard
 
 YES = {"action": "accept", "content": {"approve": True}}
 ARGUMENTS = {"vmid": 1}

@@ -1,9 +1,9 @@
 """FastMCP's servers and clients."""
 
 import pytest
-from peers import Peer, code, each_era, lab, person, text, wire
 
 from mcpguard import Guard, PolicyError, PolicyViolation
+from peers import Peer, code, each_era, lab, person, text, wire
 
 fastmcp = pytest.importorskip("fastmcp")
 

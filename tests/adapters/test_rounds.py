@@ -1,12 +1,12 @@
 """A tool that takes several rounds of its own."""
 
-import peers
 import pytest
 from mcp import types
+
+import peers
+from mcpguard import Guard
 from peers import code, each_side, guarded, person
 from support import needs_mcp2
-
-from mcpguard import Guard
 
 pytestmark = [needs_mcp2, each_side]
 

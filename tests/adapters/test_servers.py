@@ -5,13 +5,13 @@ import json
 import sys
 
 import anyio
-import peers
 import pytest
 from mcp import types
+
+import peers
+from mcpguard import Guard, PolicyViolation
 from peers import Context, Server, code, connect, connect_http, each_era, lab, serve, text
 from support import needs_mcp1, needs_mcp2
-
-from mcpguard import Guard, PolicyViolation
 
 
 @each_era

@@ -7,9 +7,9 @@ import logging
 import anyio
 import pytest
 from mcp import types
-from peers import Server, code, each_era, each_side, guarded, lab, lowlevel_server, text, wire
 
 from mcpguard import Guard
+from peers import Server, code, each_era, each_side, guarded, lab, lowlevel_server, text, wire
 
 pytestmark = [each_side, each_era]
 

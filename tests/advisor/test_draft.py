@@ -1,6 +1,6 @@
 import pytest
-from advisor.catalogs import CONFIRM, FILES, MACHINES, tool
 
+from advisor.catalogs import CONFIRM, FILES, MACHINES, tool
 from mcpguard import Guard
 from mcpguard._advisor.catalog import read_tools
 from mcpguard._advisor.draft import draft

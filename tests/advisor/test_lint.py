@@ -3,11 +3,11 @@ import subprocess
 import sys
 
 import pytest
-from advisor.catalogs import FILES, MACHINES, nullable, tool
 from mcp import types
-from support import needs_mcp2
 
+from advisor.catalogs import FILES, MACHINES, nullable, tool
 from mcpguard import Finding, Guard
+from support import needs_mcp2
 
 LIMIT = {"rate_limit": "5/minute"}
 BUDGET = {"max": 8192, "window": "day", "counter": "memory", "increment_from": "args.memory"}

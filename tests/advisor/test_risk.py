@@ -1,8 +1,8 @@
 import pytest
-from advisor.catalogs import choice, tool
 from hypothesis import given
 from hypothesis import strategies as st
 
+from advisor.catalogs import choice, tool
 from mcpguard._advisor import vocabulary
 from mcpguard._advisor.catalog import read_tools
 from mcpguard._advisor.risk import classify, rank, words

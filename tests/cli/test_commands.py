@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from advisor.catalogs import MACHINES, tool
 
+from advisor.catalogs import MACHINES, tool
 from mcpguard import Guard
 
 HOSTILE = [

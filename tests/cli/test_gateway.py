@@ -9,6 +9,7 @@ from pathlib import Path
 import anyio
 import mcp
 import pytest
+
 from cli.upstream import COMMAND, over_http
 from support import needs_mcp2
 

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from advisor.catalogs import tool
 from cli.upstream import COMMAND, over_http
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import anyio
 import pytest
 from mcp import StdioServerParameters
+
 from peers import connect
 from support import ROOT, needs_mcp2
 

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 from mcp import StdioServerParameters
+
 from peers import connect, text
 from support import ROOT, needs_mcp2
 

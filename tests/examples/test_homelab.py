@@ -6,11 +6,11 @@ import json
 from collections import Counter
 
 import pytest
+
 from examples.lab_server import ran, server
+from mcpguard import Guard
 from peers import code, connect
 from support import ROOT
-
-from mcpguard import Guard
 
 POLICY = ROOT / "examples/homelab/policy.yaml"
 GB = 1024

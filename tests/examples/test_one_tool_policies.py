@@ -6,10 +6,10 @@ import sys
 from collections import Counter
 
 from mcp import ClientSession, StdioServerParameters, stdio_client
-from peers import Peer
-from support import ROOT, needs_mcp2
 
 from mcpguard import Guard
+from peers import Peer
+from support import ROOT, needs_mcp2
 
 CEILINGS = {
     "pve_create_snapshot": 30,

@@ -5,9 +5,9 @@ import os
 
 import pytest
 from mcp import ClientSession, StdioServerParameters, stdio_client
-from peers import Peer, code, text
 
 from mcpguard import Guard
+from peers import Peer, code, text
 
 EXECUTABLE = os.environ.get("MCP_SERVER_TIME")
 NOON = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}

@@ -3,7 +3,6 @@
 from typing import Any
 
 import pytest
-from frameworks.scenario import Script, reboot
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
@@ -12,6 +11,7 @@ from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
+from frameworks.scenario import Script, reboot
 from mcpguard import Guard
 
 GO = {"messages": "go"}

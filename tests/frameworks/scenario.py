@@ -9,11 +9,11 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
-import peers
 import pytest
-from support import ROOT
 
+import peers
 from mcpguard import Guard, PolicyError
+from support import ROOT
 
 STATUS = "status", {"vmid": 1}
 

@@ -3,8 +3,6 @@ import pickle
 from typing import Any
 
 import pytest
-from frameworks import scenario
-from frameworks.scenario import STATUS, Script, reboot, run_snippet
 from google.adk.agents import LlmAgent
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.runners import InMemoryRunner
@@ -13,6 +11,8 @@ from google.adk.tools.mcp_tool import McpToolset, StreamableHTTPConnectionParams
 from google.genai import types
 from mcp import MCPError
 
+from frameworks import scenario
+from frameworks.scenario import STATUS, Script, reboot, run_snippet
 from mcpguard import Guard, PolicyViolation
 
 

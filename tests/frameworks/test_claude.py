@@ -7,7 +7,6 @@ import itertools
 import json
 import re
 
-import peers
 import pytest
 from claude_agent_sdk import (
     AgentDefinition,
@@ -20,9 +19,10 @@ from claude_agent_sdk import (
     query,
     tool,
 )
+
+import peers
 from frameworks import scenario
 from frameworks.scenario import STATUS, Script, reboot, run_snippet
-
 from mcpguard import Guard, PolicyError
 
 ELSEWHERE = {"command": "never-started"}

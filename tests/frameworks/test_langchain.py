@@ -5,18 +5,18 @@ from typing import Annotated
 import fastmcp
 import pytest
 from fastmcp.client.group import ClientGroup
-from frameworks import graphs, scenario
-from frameworks.graphs import GO, THREAD, Scripted, run
-from frameworks.scenario import STATUS, Script, reboot, run_snippet
 from langchain.tools import InjectedState, InjectedToolCallId, ToolRuntime, tool
 from langchain_core.callbacks import Callbacks
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 from mcp import types
-from peers import Context
 
+from frameworks import graphs, scenario
+from frameworks.graphs import GO, THREAD, Scripted, run
+from frameworks.scenario import STATUS, Script, reboot, run_snippet
 from mcpguard import Guard, PolicyViolation
+from peers import Context
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "`langchain.mcp` is in beta")

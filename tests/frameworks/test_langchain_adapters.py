@@ -1,13 +1,14 @@
 import contextlib
 import copy
 
-import peers
 import pytest
+from langchain_mcp_adapters.client import MultiServerMCPClient
+from langchain_mcp_adapters.tools import load_mcp_tools
+
+import peers
 from frameworks import graphs, scenario
 from frameworks.graphs import Scripted, run
 from frameworks.scenario import STATUS, Script, reboot, run_snippet
-from langchain_mcp_adapters.client import MultiServerMCPClient
-from langchain_mcp_adapters.tools import load_mcp_tools
 
 
 def client_of(lab, names=("lab",), **options):

@@ -5,10 +5,10 @@ import pytest
 from agents import Agent, RunContextWrapper, Runner, function_tool
 from agents.mcp import MCPServerManager, MCPServerSse, MCPServerStdio, MCPServerStreamableHttp
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
-from frameworks import scenario
-from frameworks.scenario import STATUS, Lab, Script, reboot, run_snippet
 from mcp import MCPError
 
+from frameworks import scenario
+from frameworks.scenario import STATUS, Lab, Script, reboot, run_snippet
 from mcpguard import Guard, PolicyViolation
 
 

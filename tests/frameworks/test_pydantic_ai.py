@@ -2,8 +2,6 @@ import copy
 
 import fastmcp
 import pytest
-from frameworks import scenario
-from frameworks.scenario import STATUS, Script, reboot, run_snippet
 from pydantic_ai import (
     Agent,
     ApprovalRequired,
@@ -16,6 +14,8 @@ from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
+from frameworks import scenario
+from frameworks.scenario import STATUS, Script, reboot, run_snippet
 from mcpguard import Guard
 
 

@@ -8,9 +8,9 @@ import pytest
 import trio
 import trustme
 from limits.aio.storage import MemoryStorage, RedisStorage
-from redis_servers import free_port
 
 from mcpguard import Guard
+from redis_servers import free_port
 
 YES, NO, DOWN = "allowed", "rate_limited", "storage_unavailable"
 PASSWORD = "hunter2/@:#?% é"

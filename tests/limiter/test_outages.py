@@ -5,6 +5,7 @@ import contextlib
 
 import anyio
 import pytest
+
 from redis_servers import wait_until
 
 YES, NO, DOWN = "allowed", "rate_limited", "storage_unavailable"

@@ -8,10 +8,10 @@ import sys
 import time
 
 import pytest
-from support import ROOT, Clock
 
 from mcpguard import Guard
 from mcpguard._limiter.link import MAX_CONNECTIONS
+from support import ROOT, Clock
 
 YES, NO = "allowed", "rate_limited"
 

@@ -5,9 +5,9 @@ import gc
 import json
 
 import pytest
-from redis_servers import cluster_is_up, start_cluster, wait_until
 
 from mcpguard import Guard, PolicyError
+from redis_servers import cluster_is_up, start_cluster, wait_until
 
 YES, NO, DOWN = "allowed", "rate_limited", "storage_unavailable"
 CALLERS = [f"agent-{number}" for number in range(30)]

@@ -10,9 +10,9 @@ from typing import Literal
 
 import pydantic
 import pytest
-from policy.helpers import INVALID, OK, code, codes, error_of, guarded, nested
 
 from mcpguard import Guard
+from policy.helpers import INVALID, OK, code, codes, error_of, guarded, nested
 
 SCHEMA = {
     "type": "object",

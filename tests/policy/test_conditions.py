@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 import pytest
-from policy.helpers import DENIED, INVALID, OK, code, entry, error_of, guarded, nested
 
 from mcpguard import Guard
+from policy.helpers import DENIED, INVALID, OK, code, entry, error_of, guarded, nested
 
 NOT_NUMBERS = ["105", "0105", True, [105], {"n": 105}, math.nan, math.inf, object()]
 

@@ -3,9 +3,9 @@
 import math
 
 import pytest
-from policy.helpers import INVALID, LIMITED, OK, code, codes, error_of, guarded
 
 from mcpguard import Guard
+from policy.helpers import INVALID, LIMITED, OK, code, codes, error_of, guarded
 
 
 @pytest.mark.parametrize(

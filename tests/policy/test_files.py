@@ -6,6 +6,8 @@ from types import MappingProxyType
 
 import jsonschema_rs
 import pytest
+
+from mcpguard import Guard
 from policy.helpers import (
     DENIED,
     INVALID,
@@ -22,8 +24,6 @@ from policy.helpers import (
     policy,
 )
 from support import ROOT
-
-from mcpguard import Guard
 
 FROZEN = SAMPLES / "version-1.json"
 SCHEMA = json.loads((ROOT / "docs" / "policy.schema.json").read_bytes())

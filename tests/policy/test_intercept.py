@@ -1,9 +1,9 @@
 """Policies in Intercept's `rules` format."""
 
 import pytest
-from policy.helpers import DENIED, INVALID, LIMITED, OK, SAMPLES, code, codes, error_of
 
 from mcpguard import Guard
+from policy.helpers import DENIED, INVALID, LIMITED, OK, SAMPLES, code, codes, error_of
 
 EUR = {"currency": "eur"}
 

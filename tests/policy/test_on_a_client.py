@@ -3,10 +3,10 @@
 import contextlib
 
 import pytest
-from policy.helpers import guarded
-from support import needs_mcp2
 
 from mcpguard import Guard
+from policy.helpers import guarded
+from support import needs_mcp2
 
 pytestmark = needs_mcp2
 

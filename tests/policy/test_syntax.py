@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from policy.helpers import DENIED, OK, code, codes, condition, error_of, nested
 
 from mcpguard import Guard
+from policy.helpers import DENIED, OK, code, codes, condition, error_of, nested
 
 HEAD = "version: 1\ndefault: deny\n"
 JSON = json.dumps(condition(value="café"), indent=2, ensure_ascii=False)

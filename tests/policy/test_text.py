@@ -3,9 +3,9 @@
 import math
 
 import pytest
-from policy.helpers import nested
 
 from mcpguard import Call
+from policy.helpers import nested
 
 
 @pytest.mark.parametrize(

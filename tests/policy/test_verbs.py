@@ -3,9 +3,9 @@
 import itertools
 
 import pytest
-from policy.helpers import DENIED, INVALID, LIMITED, OK, code, codes, error_of, guarded, policy
 
 from mcpguard import Guard
+from policy.helpers import DENIED, INVALID, LIMITED, OK, code, codes, error_of, guarded, policy
 
 
 @pytest.mark.parametrize(
