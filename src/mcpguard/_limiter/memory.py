@@ -9,6 +9,7 @@ import heapq
 import threading
 from collections.abc import Callable, Collection, Sequence
 from math import floor, inf
+from typing import Any
 
 from limits.aio.storage import MemoryStorage
 
@@ -30,7 +31,7 @@ class MemoryCounts(MemoryStorage):
         super().__init__()
         self.clock, self._max_counts = clock, max_counts
         self._lock = threading.Lock()
-        self._states: dict[str, State] = {}
+        self._states: dict[str, Any] = {}  # each in the shape of its own meter
         self._filed: dict[int, list[str]] = {}
         self._seconds: list[int] = []  # a heap of the keys of _filed
         self._next_sweep: float = inf

@@ -6,7 +6,9 @@ Times are whole microseconds and all sums are integers, since floats get bursts 
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-State = tuple[int, ...]
+Level = tuple[int, int]
+Log = tuple[tuple[int, ...], int, int, int]
+State = Level | Log
 
 EXACT_ENTRIES = 60
 _UNITS = {1: "second", 60: "minute", 3_600: "hour", 86_400: "day", 604_800: "week"}
@@ -35,7 +37,7 @@ class Bucket(_Shape):
     __slots__ = ()
     kind: ClassVar = "bucket"
 
-    def take(self, state: State | None, now: int, cost: int) -> State | int:
+    def take(self, state: Level | None, now: int, cost: int) -> Level | int:
         """The state after spending `cost`, or how long to wait until that is possible."""
         if state is not None:
             full_at, recorded = state
@@ -49,7 +51,8 @@ class Bucket(_Shape):
 
 
 class Quota(_Shape):
-    """A ceiling. Its state is a log: (expiry, cost, expiry, cost, ..., total spent).
+    """A ceiling. Its state is a log of charges: the earlier ones as (expiry, cost, expiry, ...),
+    then the last one's expiry and cost, and the total spent.
 
     Past EXACT_ENTRIES charges, expiries are rounded up to a sixtieth of the window and merged. That
     bounds the log, and errs only towards giving a token back late.
@@ -58,28 +61,30 @@ class Quota(_Shape):
     __slots__ = ()
     kind: ClassVar = "quota"
 
-    def take(self, state: State | None, now: int, cost: int) -> State | int:
+    def take(self, state: Log | None, now: int, cost: int) -> Log | int:
         """The state after spending `cost`, or how long to wait until that is possible."""
-        state = state or (0,)
-        total, first, end = state[-1] + cost, 0, len(state) - 1
-        while first < end and state[first] <= now:
-            total -= state[first + 1]
-            first += 2
-        if total > self.amount:
-            while (total := total - state[first + 1]) > self.amount:
-                first += 2
-            return state[first] - now
         expiry = now + self.window
-        if end - first >= 2 * EXACT_ENTRIES:
+        if state is None or state[1] <= now:
+            return (), expiry, cost, cost
+        earlier, last, last_cost, total = state
+        total += cost
+        while earlier and earlier[0] <= now:
+            earlier, total = earlier[2:], total - earlier[1]
+        if total > self.amount:
+            for i in range(0, len(earlier), 2):
+                if (total := total - earlier[i + 1]) <= self.amount:
+                    return earlier[i] - now
+            return last - now
+        if len(earlier) >= 2 * (EXACT_ENTRIES - 1):
             expiry += -expiry % (self.window // EXACT_ENTRIES)
-        if first < end and state[-3] >= expiry:
-            return state[first:-2] + (state[-2] + cost, total)  # noqa: RUF005 (twice as fast)
-        return state[first:-1] + (expiry, cost, total)  # noqa: RUF005
+        if last >= expiry:
+            return earlier, last, last_cost + cost, total
+        return (*earlier, last, last_cost), expiry, cost, total
 
 
 def idle_at(state: State) -> int:
     """When a count holds no charge any more."""
-    return -(-state[0] // state[1]) if len(state) == 2 else state[-3]
+    return -(-state[0] // state[1]) if len(state) == 2 else state[1]
 
 
 Meter = Bucket | Quota
