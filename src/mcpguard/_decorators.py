@@ -147,8 +147,6 @@ def _wrapper(pipeline: Pipeline, handler: Handler, signature: Signature) -> Call
     route = _HandlerRoute(signature)
     # With someone else's decorator between two of ours, the inner one must know this call.
     further_in = {*handlers_on(function, pipeline)}
-    unwatched = not (further_in or pipeline.audit.every_call or pipeline.shadow)
-    at_once = unwatched and not pipeline.limiter.remote
 
     def look_up() -> tuple[object, Plan, tuple[str, ...]]:
         policy = pipeline.policy
@@ -165,11 +163,12 @@ def _wrapper(pipeline: Pipeline, handler: Handler, signature: Signature) -> Call
         if (running := pipeline.running.get()) is not None:
             return await judged(args, kwargs, running.attempt.caller, running.passing(handler))
         caller = ambient_principal() or pipeline.acting_as.get() or ANONYMOUS
-        if at_once:
+        if not further_in:
             edition, plan, flags = last
             if edition is not pipeline.policy.edition:
                 edition, plan, flags = last = look_up()
-            if pipeline.admits_at_once(plan, signature.arguments(args, kwargs), caller, flags):
+            arguments = signature.arguments(args, kwargs)
+            if pipeline.admit_at_once(plan, arguments, caller, route, flags) is not None:
                 for flag in flags:
                     del kwargs[flag]
                 return await invoke(*args, **kwargs)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from ._approval import Approvals, Question, is_pause
-from ._attempt import Attempt
+from ._attempt import Attempt, Route
 from ._audit import Audit
 from ._decision import Call, Decision, Refusal, Refuse
 from ._limiter.memory import StorageFull
@@ -57,6 +57,9 @@ class Pipeline:
     superseded: dict[int, Any] = field(default_factory=dict)
     """By the id of a function, the handler whose rules a server that holds that function misses."""
     warned: set[Hashable] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self.quiet = not (self.shadow or self.audit.every_call or self.limiter.remote)
 
     async def judge(self, attempt: Attempt) -> Decision | None:
         """Returns the refusal, which it has logged, or None if the tool may run with
@@ -119,28 +122,35 @@ class Pipeline:
         attempt.admitted = True
         return None
 
-    def admits_at_once(
-        self, plan: Plan, arguments: dict[str, Any], caller: str, own_flags: tuple[str, ...]
-    ) -> bool:
-        """The same steps, for a decorated call that has nothing to wait for and nothing to log.
-        False is no verdict: nothing was charged, and `judge` must decide."""
-        if not plan.instant:
-            return False
+    def admit_at_once(
+        self,
+        plan: Plan,
+        arguments: dict[str, Any],
+        caller: str,
+        route: Route,
+        own_flags: tuple[str, ...],
+    ) -> dict[str, Any] | None:
+        """The same steps, for the usual call: one with nothing to wait for and nothing to log.
+        Returns what to forward. None is no verdict: nothing was charged, and `judge` decides."""
+        if not (plan.instant and self.quiet):
+            return None
         try:
             if plan.reads_arguments:
                 arguments = snapshot(arguments)
                 for flag in plan.flags:
                     if arguments.get(flag) is not True:
-                        return False
+                        return None
                 for flag in own_flags:
                     del arguments[flag]
-                plan.check(arguments, None, True)
+                plan.check(arguments, None, route.local)
             if (sole := plan.counts.sole) and len(caller) <= LONGEST_PLAIN_CALLER:
-                return not self.limiter.memory.spend(sole[0] + caller, sole[1], sole[2])
-            charges = plan.counts.charges(arguments, caller, None, None)
-            return not (charges and self.limiter.memory.charge(charges, True))
+                short: object = self.limiter.memory.spend(sole[0] + caller, sole[1], sole[2])
+            else:
+                charges = plan.counts.charges(arguments, caller, route.session(), None)
+                short = charges and self.limiter.memory.charge(charges, True)
         except Exception:
-            return False
+            return None
+        return None if short else arguments
 
     async def run(
         self, attempt: Attempt, tool: Awaitable[T], outcome: Callable[[T], str | None]

@@ -13,8 +13,13 @@ def guard_client(client: Any, wrap: Wrap, listing: str = "list_tools") -> None:
     wrap.for_client()
     base = type(client)
 
+    last = None
+
     def session(self: Any) -> Any:
-        return wrap.once(base.session.fget(self), guard_session)
+        nonlocal last
+        if (current := base.session.fget(self)) is not last:
+            last = wrap.once(current, guard_session)
+        return current
 
     async def uncached(self: Any, **kwargs: Any) -> Any:
         # The cache lies above the session, and may have been filled under another policy.

@@ -27,7 +27,7 @@ def guard_server(server: Any, wrap: Wrap) -> None:
         def run(given: Any) -> Any:
             return base.call_tool(self, name, given, **kwargs)
 
-        if kwargs.get("run_middleware", True):
+        if kwargs.get("run_middleware", True) or served.expects(name, arguments):
             return await run(arguments)
         request = dependencies.fastmcp_request_ctx.get()
         context = request and request._srctx

@@ -1,6 +1,5 @@
 """Puts a wrapped server's checks on the SDK's low-level Server, which every server is built on."""
 
-import dataclasses
 import functools
 from collections import UserDict
 from contextvars import ContextVar
@@ -35,11 +34,11 @@ def _add_middleware(layers: list[Any], served: Served) -> None:
 
         def send(checked: Json) -> Any:
             same = served.pipeline.shadow or checked is params
-            return call_next(context if same else dataclasses.replace(context, params=checked))
+            return call_next(context if same else _changed(context, params=checked))
 
         def page(cursor: str | None) -> Any:
             listing = {"_meta": params.get("_meta") or {}} | ({"cursor": cursor} if cursor else {})
-            return call_next(dataclasses.replace(context, method="tools/list", params=listing))
+            return call_next(_changed(context, method="tools/list", params=listing))
 
         return await served.call(context, params, send, page)
 
@@ -56,15 +55,13 @@ def _unsealed_questions(boundary: Any) -> Any:
     async def layer(context: Any, call_next: Any) -> Any:
         if context.method != "tools/call" or not isinstance(params := context.params, dict):
             return await boundary(context, call_next)
-        if answered := is_question(params.get("requestState")):
-            context = dataclasses.replace(context, params={**params, "requestState": None})
+        if answered := "requestState" in params and is_question(params["requestState"]):
+            context = _changed(context, params={**params, "requestState": None})
         question = None
 
         async def inside(context: Any) -> Any:
             nonlocal question
-            result = await call_next(
-                dataclasses.replace(context, params=params) if answered else context
-            )
+            result = await call_next(_changed(context, params=params) if answered else context)
             if isinstance(result, dict) and is_question(result.get("requestState")):
                 question, result = result, {}
             return result
@@ -73,6 +70,13 @@ def _unsealed_questions(boundary: Any) -> Any:
         return question or result
 
     return layer
+
+
+def _changed(context: Any, **fields: Any) -> Any:
+    """As `dataclasses.replace`, which would cost more than judging the call."""
+    copy = object.__new__(type(context))
+    copy.__dict__ = vars(context) | fields
+    return copy
 
 
 class _Handlers(UserDict[type, Any]):

@@ -21,6 +21,8 @@ def guard_server(server: Any, wrap: Wrap) -> None:
     async def call_tool(
         name: str, arguments: Any, context: Any = None, *args: Any, **kwargs: Any
     ) -> Any:
+        if served.expects(name, arguments):
+            return await inner(name, arguments, context, *args, **kwargs)
         request = getattr(context, "_request_context", None)
         return await served.gate(
             request,

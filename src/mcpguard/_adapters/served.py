@@ -73,6 +73,13 @@ class Served:
 
         return await wire.call_tool(self.wrap, attempt, params, dispatch, route.modern)
 
+    def expects(self, name: str, arguments: Any) -> bool:
+        """Whether this is the call that was just admitted, unchanged. Any other needs `gate`."""
+        if (running := self.pipeline.running.get()) is None:
+            return False
+        same = running.attempt.tool == name and running.attempt.forward == (arguments or {})
+        return same and running.passing((id(self.server), name)) is not None
+
     async def gate(
         self,
         context: Any,
@@ -84,8 +91,6 @@ class Served:
         """Returns the tool's result, or the Decision that refuses a call from no other tool."""
         running = self.pipeline.running.get()
         outer = running.passing((id(self.server), name)) if running else None
-        if outer is not None and outer.tool == name and outer.forward == (arguments or {}):
-            return await run(arguments)
         if outer is not None:  # middleware or a mount has changed it
             attempt = outer.again(arguments)
             attempt.tool = name

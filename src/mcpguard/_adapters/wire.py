@@ -50,7 +50,7 @@ async def call_tool(wrap: Wrap, attempt: Attempt, params: Json, send: Send, mode
         result = await pipeline.run(attempt, send(params), _round_outcome if modern else outcome_of)
         refusal = attempt.decision  # from a check further in, on the coerced values
         if refusal is None or refusal.allowed:
-            if modern and _unfinished(result):
+            if modern and unfinished(result):
                 return await wrap.rounds.suspend(attempt, dumped(result))
             return result
     if wrap.raises or attempt.must_raise:
@@ -125,13 +125,14 @@ async def find_schema(tool: str, page: Callable[[str | None], Awaitable[Any]]) -
     return None
 
 
-def _unfinished(result: Any) -> bool:
-    fields = result if isinstance(result, dict) else getattr(result, "__dict__", {})
-    return "input_required" in (fields.get("resultType"), fields.get("result_type"))
+def unfinished(result: Any) -> bool:
+    if isinstance(result, dict):
+        return result.get("resultType") == "input_required"
+    return getattr(result, "result_type", None) == "input_required"
 
 
 def _round_outcome(result: Any) -> str | None:
-    return None if _unfinished(result) else outcome_of(result)
+    return None if unfinished(result) else outcome_of(result)
 
 
 def _warn_of_missing_paths(pipeline: Pipeline, name: str, plan: Plan, schema: Schema) -> None:

@@ -24,6 +24,7 @@ from .rules import (
     ValidateWith,
     paths_of,
 )
+from .words import MAX_NAME
 
 R = TypeVar("R", bound=Rule)
 
@@ -55,7 +56,9 @@ class Plan:
             or self.validates
             or any(path for _, rule in attached for path in paths_of(rule))
         )
-        self.instant = not (self.barred or self.waits or self.needs_types or self.counts.priced)
+        self.instant = len(tool) <= MAX_NAME and not (
+            self.barred or self.waits or self.needs_types or self.counts.priced
+        )
         self._own_check: tuple[Schema, validators.Validator] | None = None
 
     def denial(self) -> Refusal:
