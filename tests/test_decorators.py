@@ -192,6 +192,8 @@ def clash(a: Annotated[int, Field(alias="b")], b: int): ...
         (lambda g: g.require("args.vmd", "exists"), lambda vmid: 0, "did you mean 'vmid'"),
         (lambda g: g.quota(1, "day", per="args.x"), lambda: 0, "names no parameter"),
         (lambda g: g.require_confirm("are-you-sure"), lambda: 0, "parameter's name"),
+        (lambda g: g.require_confirm("args.ok"), lambda: 0, "not a path; write 'ok'"),
+        (lambda g: g.require_confirm, lambda: 0, "needs its parentheses"),
         (lambda g: g.deny(), generator, "generator"),
         (lambda g: g.deny(), Disk, "directly on a function"),
         (lambda g: g.deny(), clash, "alias"),

@@ -36,6 +36,8 @@ class Attempt:
     # Defaults live on the class: most calls set none of them, and this is the hot path.
     schema: Schema | None = None
     decorated: tuple[Decorated, ...] = ()
+    added_flags: tuple[str, ...] = ()
+    """Confirm flags that a decorator or a guard further in has added. They pass unseen."""
     dry_run = False
     must_raise = False
     fault: Refusal | None = None
@@ -55,7 +57,10 @@ class Attempt:
     admitted = False
     decision: Decision | None = None
     """Set only for a refusal, or one that shadow mode would have made."""
+    copied = False
     own_flags: tuple[str, ...] = ()
+    noted: dict[str, Any] | None = None
+    """What the log will say of the arguments, taken before the tool could change them."""
     charges: Any = ()
 
     def __init__(self, tool: Any, arguments: Any, caller: str, route: Route) -> None:

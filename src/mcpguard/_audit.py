@@ -1,5 +1,6 @@
 """Builds one event for a call and hands it to the sink. Nothing here can change a verdict."""
 
+import contextlib
 import inspect
 import itertools
 import os
@@ -13,7 +14,6 @@ from typing import Any, Protocol
 import structlog
 
 from ._attempt import Attempt
-from ._decision import Refusal
 from ._log import log
 from ._policy.arguments import snapshot
 from ._policy.paths import parse_path
@@ -71,7 +71,7 @@ class Audit:
         # Without a sink, an outage has its own few lines, and not one for each call.
         if not self.every_call and (decision is None or decision.code == "storage_unavailable"):
             return
-        arguments = attempt.arguments if isinstance(attempt.arguments, dict) else {}
+        self.note_arguments(attempt)
         try:
             self._emit(
                 {
@@ -84,10 +84,7 @@ class Audit:
                     "rule": None if decision is None else decision.rule,
                     "outcome": outcome,
                     "duration_ms": round((time.perf_counter() - attempt.started) * 1e3, 3),
-                    "argument_names": sorted(
-                        str(name)[:_MAX_TEXT] for name in itertools.islice(arguments, _MAX_NAMES)
-                    ),
-                    "arguments": self._chosen(arguments),
+                    **(attempt.noted or {}),
                     "shadow": self._shadow,
                     "policy": policy(),
                 }
@@ -95,12 +92,16 @@ class Audit:
         except Exception:
             log.exception("audit_failed")
 
-    def _chosen(self, arguments: dict[str, Any]) -> Any:
-        try:
-            # Masked before choosing: what marks a value as secret may lie beside the chosen path.
-            return _project(masked(snapshot(arguments)), self._paths) if self._paths else {}
-        except Refusal:
-            return {}
+    def note_arguments(self, attempt: Attempt) -> None:
+        if attempt.noted is not None or attempt.parent is not None:
+            return
+        arguments = attempt.arguments if isinstance(attempt.arguments, dict) else {}
+        names = sorted(str(name)[:_MAX_TEXT] for name in itertools.islice(arguments, _MAX_NAMES))
+        attempt.noted = {"argument_names": names, "arguments": {}}
+        if self._paths:
+            with contextlib.suppress(Exception):  # past the stated limits, or not readable
+                # Masked first: what marks a value as secret may lie beside the chosen path.
+                attempt.noted["arguments"] = _project(masked(snapshot(arguments)), self._paths)
 
 
 def outcome_of(result: Any) -> str:

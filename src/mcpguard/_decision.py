@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from ._text import masked, printable
+from ._text import PLAIN_PASSWORD, masked, printable
 
 _NEXT_STEP = {
     "denied": "Do not retry this call.",
@@ -33,7 +33,7 @@ class Call:
     caller: str
 
     def __str__(self) -> str:
-        arguments = json.dumps(masked(self.arguments), ensure_ascii=False)
+        arguments = json.dumps(masked(self.arguments, PLAIN_PASSWORD), ensure_ascii=False)
         lines = f"Tool: {self.tool}", f"Caller: {self.caller}", f"Arguments: {arguments}"
         return "\n".join(map(printable, lines))
 

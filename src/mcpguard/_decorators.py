@@ -11,9 +11,9 @@ from typing import Any, ParamSpec, TypeVar, overload
 import anyio.to_thread
 import pydantic
 
-from ._attempt import ANONYMOUS, Attempt, LocalRoute
+from ._attempt import ANONYMOUS, Attempt, LocalRoute, Route
 from ._audit import outcome_of
-from ._decision import Decision, PolicyError, PolicyViolation
+from ._decision import Call, Decision, PolicyError, PolicyViolation
 from ._identity import ambient_principal
 from ._pipeline import Pipeline, Running
 from ._policy import rules
@@ -65,12 +65,16 @@ class Handler(Decorated):
 
 def handlers_on(function: object, pipeline: Pipeline) -> Iterator[Handler]:
     """This guard's wrappers round a function, outermost first."""
-    while function is not None:
-        function = getattr(function, "__func__", function)
-        handler = getattr(function, "__mcpguard__", None)
+    for layer in _layers(function):
+        handler = getattr(layer, "__mcpguard__", None)
         # functools.wraps copies the attribute to other people's wrappers.
-        if handler and handler.wrapper is function and handler.owner is pipeline:
+        if handler and handler.wrapper is layer and handler.owner is pipeline:
             yield handler
+
+
+def _layers(function: Any) -> Iterator[Any]:
+    while function is not None:
+        yield (function := getattr(function, "__func__", function))
         function = getattr(function, "__wrapped__", getattr(function, "func", None))
 
 
@@ -85,7 +89,7 @@ def decorate(
             "put the guard's decorators directly on a function, below the server's own"
         )
     earlier = next(handlers_on(function, pipeline), None)
-    covers = (function, *(earlier.covers if earlier else ()))
+    covers = (function, *_layers(function), *(earlier.covers if earlier else ()))
     if earlier and earlier.wrapper is function:
         function = earlier.function
     signature = Signature(function)
@@ -95,6 +99,7 @@ def decorate(
         pipeline,
         function,
         covers,
+        named=bool(name or (earlier and earlier.named)),
     )
     if not pipeline.shadow:
         wanted = pipeline.policy.plan(handler.name, (handler,)).flags
@@ -126,6 +131,8 @@ def _bound(rule: Rule, signature: Signature) -> Rule:
         if path.steps[0] not in (*signature.names, "*"):
             hint = suggest(path.steps[0], signature.names)
             raise PolicyError(f"{rule.where}: {path} names no parameter; {hint}")
+        if len(path.steps) > 1 and signature.lacks(path):
+            raise PolicyError(f"{rule.where}: {path} names no field; use the names in the schema")
     if isinstance(rule, rules.Confirm) and not (
         rule.flag in signature.names or rule.flag.isidentifier()
     ):
@@ -134,24 +141,32 @@ def _bound(rule: Rule, signature: Signature) -> Rule:
 
 
 class _HandlerRoute(LocalRoute):
-    def __init__(self, signature: Signature) -> None:
-        self._signature = signature
+    """The handler's own schema, on the connection of the call that it runs in, if any."""
+
+    def __init__(self, signature: Signature, outer: Route) -> None:
+        self._signature, self._outer = signature, outer
 
     async def schema(self, tool: str) -> Schema:
         return self._signature.schema
+
+    def session(self) -> str | None:
+        return self._outer.session()
+
+    async def ask(self, call: Call, timeout: float | None) -> bool | None:
+        return await self._outer.ask(call, timeout)
 
 
 def _wrapper(pipeline: Pipeline, handler: Handler, signature: Signature) -> Callable[..., Any]:
     function, key = handler.function, (handler.name, (handler,))
     invoke = function if inspect.iscoroutinefunction(function) else _in_thread(function)
-    route = _HandlerRoute(signature)
+    alone = _HandlerRoute(signature, Route())
     # With someone else's decorator between two of ours, the inner one must know this call.
     further_in = {*handlers_on(function, pipeline)}
 
     def look_up() -> tuple[object, Plan, tuple[str, ...]]:
         policy = pipeline.policy
         edition, plan = policy.edition, policy.plan(*key)
-        return edition, plan, plan.own_flags(signature.outline)
+        return edition, plan, tuple({*handler.flags, *plan.own_flags(signature.outline)})
 
     last = look_up()
 
@@ -160,40 +175,43 @@ def _wrapper(pipeline: Pipeline, handler: Handler, signature: Signature) -> Call
         nonlocal last
         if signature.aliases:
             kwargs = signature.by_name(kwargs)
-        if (running := pipeline.running.get()) is not None:
-            return await judged(args, kwargs, running.attempt.caller, running.passing(handler))
-        caller = ambient_principal() or pipeline.acting_as.get() or ANONYMOUS
-        if not further_in:
+        running, acting = pipeline.running.get(), pipeline.acting_as.get()
+        if running is not None and (running.serving or not acting):
+            return await judged(args, kwargs, running.attempt.caller, running)
+        caller = ambient_principal() or acting or ANONYMOUS
+        if not (further_in or running):
             edition, plan, flags = last
             if edition is not pipeline.policy.edition:
                 edition, plan, flags = last = look_up()
             arguments = signature.arguments(args, kwargs)
-            if pipeline.admit_at_once(plan, arguments, caller, route, flags) is not None:
+            if pipeline.admit_at_once(plan, arguments, caller, alone, flags) is not None:
                 for flag in flags:
-                    del kwargs[flag]
+                    kwargs.pop(flag, None)
                 return await invoke(*args, **kwargs)
-        return await judged(args, kwargs, caller, None)
+        return await judged(args, kwargs, caller, running)
 
-    async def judged(args: Any, kwargs: dict[str, Any], caller: str, outer: Attempt | None) -> Any:
+    async def judged(args: Any, kwargs: Any, caller: str, running: Running | None) -> Any:
+        outer = running.passing(handler) if running else None
         plan = pipeline.policy.plan(*((outer.tool, outer.decorated) if outer else key))
         if plan.waits or (plan.reads_arguments and pipeline.limiter.remote):
             args, kwargs = signature.copied(args, kwargs, _detached)
         arguments = signature.arguments(args, kwargs)
         if outer is None:
-            attempt = Attempt(handler.name, arguments, caller, route)
+            attempt = Attempt(handler.name, arguments, caller, alone)
             attempt.decorated = (handler,)
         else:
             attempt = outer.again(arguments)
-        if not plan.needs_types:
-            attempt.schema = signature.outline
-        elif outer is not None:
-            attempt.schema = signature.schema
+        if running is not None:
+            attempt.route = _HandlerRoute(signature, running.attempt.route)
+        attempt.schema = None if plan.needs_types else signature.outline
+        attempt.added_flags = handler.flags
         if (refusal := await pipeline.judge(attempt)) is not None:
             raise violation(refusal)
 
         for flag in () if pipeline.shadow else (*handler.flags, *attempt.own_flags):
             kwargs.pop(flag, None)
-        token = pipeline.running.set(Running(attempt, {*further_in})) if further_in else None
+        inner = Running(attempt, {*further_in}, serving=bool(running and running.serving))
+        token = pipeline.running.set(inner) if further_in else None
         try:
             return await pipeline.run(attempt, invoke(*args, **kwargs), outcome_of)
         finally:

@@ -1,7 +1,7 @@
 """The steps of one call, top to bottom. Adapters, decorators and `authorize` all come here."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Container, Hashable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -32,6 +32,17 @@ class Running:
 
     attempt: Attempt
     ahead: set[Hashable]
+    checked: Any = None
+    """The admitted arguments, in a copy that no middleware can reach."""
+    serving: bool = False
+    """Whether a wrapped server is still at work on it. A task may outlive the call."""
+
+    def has(self, arguments: Any) -> bool:
+        """Whether these are still its arguments, but for flags that another guard has dropped."""
+        given, flags = arguments or {}, self.attempt.added_flags
+        if flags and isinstance(given, dict):
+            return _without(self.checked, flags) == _without(given, flags)
+        return bool(self.checked == given)
 
     def passing(self, check: Hashable) -> Attempt | None:
         """The call, if this check (a handler, or the server's dispatch of a name) expects it."""
@@ -79,12 +90,15 @@ class Pipeline:
             # 2. Argument checks, on a copy that nobody else can change.
             if plan.reads_arguments:
                 arguments = attempt.arguments = snapshot(arguments)
-            schema, seen = attempt.schema, arguments
+                attempt.copied = True
+            schema, seen, forward = attempt.schema, arguments, arguments
             if plan.needs_schema:
                 schema = await route.schema(tool) if schema is None else schema
                 if schema is not None and (flags := plan.own_flags(schema)):
                     attempt.own_flags = flags
-                    seen = {name: value for name, value in arguments.items() if name not in flags}
+                    seen = forward = _without(arguments, {*flags} - {*attempt.added_flags})
+            if attempt.added_flags:
+                seen = _without(seen, attempt.added_flags)
             plan.check(seen, schema, route.local)
             session = route.session() if plan.counts.by_session else None
             charges = plan.counts.charges(seen, attempt.caller, session, schema)
@@ -118,7 +132,7 @@ class Pipeline:
         if asking:
             return await self.judge(attempt)
         if not self.shadow:
-            attempt.forward = seen
+            attempt.forward = forward
         attempt.admitted = True
         return None
 
@@ -141,7 +155,7 @@ class Pipeline:
                     if arguments.get(flag) is not True:
                         return None
                 for flag in own_flags:
-                    del arguments[flag]
+                    arguments.pop(flag, None)
                 plan.check(arguments, None, route.local)
             if (sole := plan.counts.sole) and len(caller) <= LONGEST_PLAIN_CALLER:
                 short: object = self.limiter.memory.spend(sole[0] + caller, sole[1], sole[2])
@@ -156,13 +170,14 @@ class Pipeline:
         self, attempt: Attempt, tool: Awaitable[T], outcome: Callable[[T], str | None]
     ) -> T:
         """Step 6: the tool runs, and its outcome is recorded. An outcome of None is not final."""
+        if watched := self.audit.every_call:
+            self.audit.note_arguments(attempt)
         try:
             result = await tool
         except BaseException as error:
             self.record(attempt, "exception" if isinstance(error, Exception) else "cancelled")
             raise
-        watched = self.audit.every_call or attempt.decision is not None
-        if watched and (ending := outcome(result)):
+        if (watched or attempt.decision is not None) and (ending := outcome(result)):
             self.record(attempt, ending)
         return result
 
@@ -233,6 +248,10 @@ def _due(attempt: Attempt, charges: list[Charge]) -> list[Charge]:
         if (rest := cost - attempt.paid.get(key, 0)) > 0:
             due.append((key, meter, rest, rule))
     return due
+
+
+def _without(arguments: dict[str, Any], flags: Container[str]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if name not in flags}
 
 
 def _call(attempt: Attempt, arguments: dict[str, Any]) -> Call:

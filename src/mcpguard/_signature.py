@@ -13,10 +13,14 @@ import pydantic
 from pydantic.fields import FieldInfo
 
 from ._decision import PolicyError
-from ._policy.paths import Schema
+from ._policy.arguments import alias_of
+from ._policy.paths import Path, Schema
 from ._policy.plan import FLAG_DESCRIPTION
 
-_HOSTS = re.compile(r"(mcp|fastmcp|agents|pydantic_ai|google\.adk|lang\w+|uncalled_for|docket)\b")
+_HOSTS = re.compile(
+    r"(mcp|fastmcp|uncalled_for|docket|agents\.(run|tool)_context|pydantic_ai|google\.adk"
+    r"|lang(chain|graph)\w*)\b"
+)
 _INJECTED = re.compile("Context|Runtime|RunnableConfig|CallbackManager|Injected|Depend|Resolve")
 
 # Unvalidated, so that "yes" reaches the rule as it was sent.
@@ -98,19 +102,27 @@ class Signature:
 
     @functools.cached_property
     def schema(self) -> Schema:
-        fields: dict[str, Any] = {
-            f"field_{i}": (
-                Annotated[
-                    Any if p.annotation is p.empty else p.annotation,
-                    *[p.default] * isinstance(p.default, FieldInfo),
-                    pydantic.Field(alias=name),
-                ],
-                None if p.name in self._defaults else ...,
-            )
-            for i, (name, p) in enumerate(zip(self.names, self._own.values(), strict=True))
-        }
+        named = enumerate(zip(self.names, self._own.values(), strict=True))
+        fields: dict[str, Any] = {f"field_{i}": self._field(name, p) for i, (name, p) in named}
         model: type[pydantic.BaseModel] = pydantic.create_model("Arguments", **fields)
         return model.model_json_schema()
+
+    def lacks(self, path: Path) -> bool:
+        """Whether the parameters' types show that this path leads nowhere."""
+        try:
+            return not path.declared(self.schema)
+        except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation):
+            return False  # a type with no schema says nothing
+
+    def _field(self, name: str, parameter: Parameter) -> tuple[Any, Any]:
+        kind: Any = Any if parameter.annotation is parameter.empty else parameter.annotation
+        if parameter.name == self._rest:
+            kind = list[kind]
+        if self._defaults.get(parameter.name, ...) is None:  # `note: str = None` is common
+            kind = typing.Optional[kind]  # noqa: UP045 (a string has no `|`)
+        default: Any = None if parameter.name in self._defaults else ...
+        default = parameter.default if isinstance(parameter.default, FieldInfo) else default
+        return Annotated[kind, pydantic.Field(alias=name)], default
 
 
 def _resolved(annotation: Any, scope: dict[str, Any]) -> Any:
@@ -144,8 +156,8 @@ def _fields(parameter: Parameter) -> list[FieldInfo]:
 
 
 def _alias(parameter: Parameter) -> str | None:
-    aliases = (field.alias for field in _fields(parameter) if field.alias != parameter.name)
-    return next(filter(None, aliases), None)
+    aliases = map(alias_of, _fields(parameter))
+    return next((alias for alias in aliases if alias and alias != parameter.name), None)
 
 
 def _default(parameter: Parameter) -> Any:

@@ -16,7 +16,12 @@ _SECRET_NAME = re.compile(
     r"|(api|access|private|signing|encryption|license|ssh)_?key"
     r"|(token(_?value)?|jwt|dsn|connection_?string)$|(^|_)(pass|pwd?|pin|otp|auth)$"
 )
-_URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,256}:)[^\s/@]{1,256}@")
+_NAMES_A_SECRET = ("name", "path", "file")  # secret_name says which, and is none itself
+
+_USER = r"://[^\s:/?#\\]*:(?!\d*[?#\\])"  # but not a host and port, with an "@" in the query
+_ANY_PASSWORD = re.compile(rf"({_USER})[^\s/]+@")
+# A mask must not hide from a person what they approve. In longer text, these signs can end a URL.
+PLAIN_PASSWORD = re.compile(rf"""((^[\w+.:-]{{1,40}})?{_USER})(?(2)[^\s/]+|[^\s/'"`;&|$()<>]+)@""")
 
 
 def printable(text: str, limit: int | None = None) -> str:
@@ -44,21 +49,23 @@ def suggest(word: str, valid: Iterable[str]) -> str:
     return f"use one of: {', '.join(valid)}" if valid else "there are none"
 
 
-def masked(value: Any, depth: int = 64) -> Any:
+def masked(value: Any, in_url: re.Pattern[str] = _ANY_PASSWORD, depth: int = 64) -> Any:
     """Copy a value as strict JSON data, without its secrets."""
     if isinstance(value, dict | list) and depth == 0:
         return MASK
     if isinstance(value, dict):
         # Headers and environments often travel as {"name": "API_KEY", "value": "..."}.
-        labelled = _is_secret(value.get("name", value.get("key")))
+        labelled = any(_is_secret(value.get(label)) for label in ("name", "Name", "key", "Key"))
         return {
-            key: MASK if _is_secret(key) or (labelled and key == "value") else masked(v, depth - 1)
-            for key, v in value.items()
+            key: MASK
+            if _is_secret(key) or (labelled and key in ("value", "Value"))
+            else masked(item, in_url, depth - 1)
+            for key, item in value.items()
         }
     if isinstance(value, list):
-        return [masked(item, depth - 1) for item in value]
+        return [masked(item, in_url, depth - 1) for item in value]
     if isinstance(value, str):
-        return _masked_text(value, depth)
+        return _masked_text(value, in_url, depth)
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if value is None or (isinstance(value, int) and value.bit_length() < 4096):
@@ -77,11 +84,13 @@ def embedded_json(text: str) -> dict[str, Any] | list[Any] | None:
     return parsed
 
 
-def _masked_text(text: str, depth: int) -> str:
-    if (inner := embedded_json(text)) is not None and (safe := masked(inner, depth)) != inner:
+def _masked_text(text: str, in_url: re.Pattern[str], depth: int) -> str:
+    inner = embedded_json(text)
+    if inner is not None and (safe := masked(inner, in_url, depth)) != inner:
         return json.dumps(safe, ensure_ascii=False)
-    return _URL_PASSWORD.sub(rf"\1{MASK}@", text)
+    return in_url.sub(rf"\1{MASK}@", text)
 
 
 def _is_secret(name: object) -> bool:
-    return isinstance(name, str) and bool(_SECRET_NAME.search(name.lower().replace("-", "_")))
+    word = name.lower().replace("-", "_") if isinstance(name, str) else ""
+    return bool(_SECRET_NAME.search(word)) and not word.endswith(_NAMES_A_SECRET)

@@ -117,7 +117,7 @@ class Verbs(abc.ABC, Generic[T]):
 
     def require_confirm(self, flag: str = "confirm", *, reason: str | None = None) -> T:
         """Refuse unless `flag` is true. The model can set it, so this only stops accidents."""
-        return self._add(rules.Confirm(words.name(flag)), reason)
+        return self._add(rules.Confirm(words.flag(flag)), reason)
 
     def require_approval(
         self, when: Check | None = None, timeout: float | None = 300, *, reason: str | None = None

@@ -9,6 +9,8 @@ fastmcp = pytest.importorskip("fastmcp")
 
 from fastmcp import Context, FastMCP  # noqa: E402
 from fastmcp.server import create_proxy  # noqa: E402
+from fastmcp.server.middleware import Middleware  # noqa: E402
+from fastmcp.server.middleware.error_handling import RetryMiddleware  # noqa: E402
 from fastmcp.server.providers.addressing import hashed_backend_name  # noqa: E402
 
 
@@ -228,3 +230,57 @@ async def test_a_lookup_that_fails_is_no_schema():
         assert await agent.code("stop") == "guard_error"
         odd = await agent.client.session.call_tool("stop", meta={"fastmcp": "1"})
     assert code(wire(odd)) == "guard_error"
+
+
+def test_a_misplaced_decorator_is_found_behind_a_mount():
+    guard, child, parent = Guard(), FastMCP("child"), FastMCP("parent")
+
+    @guard.deny()
+    @child.tool
+    async def stop() -> None: ...
+
+    parent.mount(child, namespace="pve")
+    with pytest.raises(PolicyError, match="never run"):
+        guard.wrap(parent)
+
+
+async def test_a_mounted_guard_gets_its_flag():
+    inner, outer, (child, ran), parent = Guard(), Guard(), lab(FastMCP("lab")), FastMCP("parent")
+    inner.all_tools.require_confirm()
+    outer.all_tools.require_confirm().validate()
+    parent.mount(inner.wrap(child), namespace="pve")
+    async with Agent(outer.wrap(parent)) as agent:
+        assert await agent.code("pve_reboot", vmid=1, confirm=True) == "ok"
+    assert ran == [("reboot", 1)]
+
+
+async def test_what_middleware_changes_in_place_is_judged_and_approved_again():
+    class Resolve(Middleware):
+        async def on_call_tool(self, context, call_next):
+            context.message.arguments["spec"]["vmid"] %= 1000
+            return await call_next(context)
+
+    asked, server = [], FastMCP("s", middleware=[Resolve()])
+    guard = Guard(approver=lambda call: asked.append(call.arguments["spec"]["vmid"]) or True)
+    guard.all_tools.deny_if("args.spec.vmid", "eq", 105).require_approval()
+
+    @server.tool
+    async def stop(spec: dict) -> None: ...
+
+    async with Agent(guard.wrap(server)) as agent:
+        codes = [await agent.code("stop", spec={"vmid": vmid}) for vmid in (1105, 1200, 200)]
+    assert (codes, asked) == (["denied", "ok", "ok"], [1105, 1200, 200, 200])
+
+
+async def test_a_retry_by_middleware_is_confirmed_and_charged_again():
+    guard, server, runs = Guard(), FastMCP("s", middleware=[RetryMiddleware(base_delay=0)]), []
+    guard.all_tools.require_confirm().quota(2, "day")
+
+    @server.tool
+    async def flaky() -> None:
+        runs.append(1)
+        raise ConnectionError
+
+    async with Agent(guard.wrap(server)) as agent:
+        assert (await agent.call("flaky", confirm=True))["isError"]
+    assert len(runs) == 2

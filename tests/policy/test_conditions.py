@@ -138,6 +138,16 @@ async def test_within_follows_links_on_the_side_of_the_tool(tmp_path):
         assert await code(guard, {"a": f"{tmp_path}/{path}"}) == expected, (verb, path)
 
 
+async def test_within_knows_where_a_link_itself_lies(tmp_path):
+    data, outside = tmp_path / "data", tmp_path / "outside"
+    data.mkdir()
+    outside.mkdir()
+    (data / "out").symlink_to(outside)
+    (outside / "back").symlink_to(data / "file")
+    guard = guarded("require", "args.a", "within", data)
+    assert await code(guard, {"a": f"{data}/out/back"}) == INVALID
+
+
 @pytest.mark.parametrize(
     ("rule", "sent", "words"),
     [
@@ -148,6 +158,8 @@ async def test_within_follows_links_on_the_side_of_the_tool(tmp_path):
         (("require", "args.a", "exists", False), 777, "args.a must be left out."),
         (("require", "args.b", "exists"), 777, "args.b must be present."),
         (("deny_if", "args.a", "eq", 777), 777, "forbids what was sent for args.a."),
+        (("deny_if", "args.b", "neq", 1), 777, "forbids this call without args.b."),
+        (("require", "args.b", "lte", 100), 777, "args.b must be at most 100, and is missing."),
         (("deny_if", "args.a.b", "eq", 1), '{"b": 777}', "must be sent as an object."),
     ],
 )
@@ -168,13 +180,16 @@ async def test_a_refusal_says_what_to_send_and_quotes_no_value(rule, sent, words
         (([], "eq", 1), "must not be empty"),
         ((1, "eq", 1), "must be a string"),
         (("args.a", "betwen", 1), "did you mean 'between'"),
-        (("args.a", "<=", 1), "use one of: eq, neq"),
+        (("args.a", "<=", 1), "did you mean 'lte'"),
+        (("args.a", "~", 1), "use one of: eq, neq"),
+        (("args.a, args.b", "eq", 1), "as a list"),
+        (("args.a", "within", "/home/*/.ssh"), "not patterns"),
         (("args.a", "eq"), "use 'exists'"),
         (("args.a", "eq", [math.nan]), "must be JSON data"),
         (("args.a", "eq", {"k": object()}), "must be JSON data"),
         (("args.a", "eq", nested(70)), "must be JSON data"),
         (("args.a", "in", "abc"), "needs a list"),
-        (("args.a", "in", []), "not empty"),
+        (("args.a", "in", []), "one or more values"),
         (("args.a", "in", [1, True]), "one JSON type"),
         (("args.a", "lt", "5"), "without quotes"),
         (("args.a", "lt", True), "needs a number"),

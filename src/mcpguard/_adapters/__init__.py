@@ -33,7 +33,7 @@ def wrap(target: Any, options: Wrap) -> None:
             adapter = importlib.import_module(f".{module}", __name__)
             options.once(target, getattr(adapter, function))
             return
-    supported = ", ".join(f"{home.split('.')[0]}'s {name}" for home, name, _, _ in _ADAPTERS)
+    supported = ", ".join(f"{home}.{name}" for home, name, _, _ in _ADAPTERS)
     raise TypeError(f"cannot guard this {type(target).__name__}; wrap takes {supported}")
 
 

@@ -1,6 +1,6 @@
 """Guards a FastMCP server, with what it mounts and proxies."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fastmcp import Context
@@ -11,7 +11,6 @@ from fastmcp.tools import ToolResult
 from fastmcp.utilities.versions import VersionSpec
 
 from .._decision import Decision
-from .._decorators import handlers_on
 from .._log import log
 from . import lowlevel, wire
 from .served import Registered, Served
@@ -54,8 +53,8 @@ class _FastMCP(Served):
             return None
 
     def functions(self) -> Iterable[object]:
-        parts = need(self.server, "_local_provider._components").values()
-        return (part.fn for part in parts if hasattr(part, "fn") and hasattr(part, "output_schema"))
+        need(self.server, "_local_provider._components")
+        return _functions(self.server)
 
     def refuse(self, decision: Decision, *, nested: bool) -> Any:
         if nested:  # the calling tool must not take the refusal for data
@@ -65,16 +64,12 @@ class _FastMCP(Served):
     async def offered(self, tools: Iterable[Any]) -> list[Any]:
         kept = []
         for tool in tools:
-            handlers = await self.handlers_behind(tool)
+            decorated = self.pipeline.policy.decorated
+            handlers = self.decorators(await _followed(tool)) if decorated else ()
             schema = wire.offer(self.pipeline, tool.name, tool.parameters, handlers)
             if schema is not None:
                 kept.append(tool.model_copy(update={"parameters": schema}))
         return kept
-
-    async def handlers_behind(self, tool: Any) -> Any:
-        if not self.pipeline.policy.decorated:
-            return ()
-        return tuple(handlers_on((await _followed(tool)).function, self.pipeline))
 
     async def _find(self, name: str, version: VersionSpec | None) -> Registered | None:
         tool = await self.server.get_tool(name, version=version)
@@ -83,11 +78,20 @@ class _FastMCP(Served):
         return None if tool is None else await _followed(tool)
 
 
+def _functions(provider: Any) -> Iterator[object]:
+    """The functions of a provider's own tools, and of those that it mounts."""
+    parts = getattr(provider, "_components", {}).values()
+    yield from (part.fn for part in parts if hasattr(part, "fn") and hasattr(part, "output_schema"))
+    inner = vars(provider).get("_inner"), vars(provider).get("server")
+    for below in filter(None, [*getattr(provider, "providers", ()), *inner]):
+        yield from _functions(below)
+
+
 async def _followed(tool: Any) -> Registered:
     """A tool under the name that clients see, with the function behind its mounts."""
     found = Registered(tool.name, tool.parameters, None)
     while (child := getattr(tool, "_server", None)) is not None:
-        found.gates += ((id(child), tool._original_name),)
+        found.mounts += ((child, tool._original_name),)
         version = VersionSpec(eq=tool.version) if tool.version else None
         tool = await child.get_tool(tool._original_name, version=version)
     found.function = getattr(tool, "fn", None)

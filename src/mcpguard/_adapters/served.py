@@ -8,10 +8,12 @@ from typing import Any
 from .._attempt import Attempt
 from .._audit import outcome_of
 from .._decision import Decision, PolicyError, Refusal, unavailable
-from .._decorators import Handler, handlers_on, violation
+from .._decorators import handlers_on, violation
 from .._log import log
-from .._pipeline import Running
+from .._pipeline import Pipeline, Running
+from .._policy.arguments import snapshot
 from .._policy.paths import Schema
+from .._policy.policy import UNDECORATED, Decorated
 from . import wire
 from .inbound import Inbound, Page
 from .outbound import SECOND_NAME
@@ -24,8 +26,8 @@ class Registered:
     name: str
     schema: Schema
     function: object
-    gates: tuple[Hashable, ...] = ()
-    """The gates of mounted servers that a call will pass on its way to the function."""
+    mounts: tuple[tuple[Any, str], ...] = ()
+    """The mounted servers that a call will pass on its way to the function, and its name there."""
 
 
 class Served:
@@ -38,7 +40,7 @@ class Served:
     def __init__(self, server: Any, wrap: Wrap) -> None:
         wrap.for_server()
         self.server, self.wrap, self.pipeline = server, wrap, wrap.pipeline
-        self._further_in = [pipeline for pipeline in wraps_on(server) if not pipeline.shadow]
+        self._further_in = _enforcing(server)
 
     async def find(self, name: str, meta: Any) -> Registered | None:
         return None
@@ -46,9 +48,9 @@ class Served:
     def functions(self) -> Iterable[object]:
         return ()
 
-    def check_decorators(self) -> None:
+    def check_decorators(self, *more: object) -> None:
         """Raise if the server holds a function from before a guard's decorator was put on it."""
-        functions = list(self.functions())
+        functions = [*self.functions(), *more]
         running = {h for function in functions for h in handlers_on(function, self.pipeline)}
         for handler in filter(None, map(self.pipeline.superseded.get, map(id, functions))):
             if handler not in running:
@@ -63,13 +65,9 @@ class Served:
         attempt = await route.attempt(self.wrap, name, params.get("arguments"))
         ahead = await self._place(attempt, params.get("_meta"))
 
-        async def dispatch(params: Json) -> Any:
+        def dispatch(params: Json) -> Any:
             route.dispatched = True
-            token = self.pipeline.running.set(Running(attempt, ahead))
-            try:
-                return await send(params)
-            finally:
-                self.pipeline.running.reset(token)
+            return self._within(attempt, ahead, send(params))
 
         return await wire.call_tool(self.wrap, attempt, params, dispatch, route.modern)
 
@@ -77,7 +75,7 @@ class Served:
         """Whether this is the call that was just admitted, unchanged. Any other needs `gate`."""
         if (running := self.pipeline.running.get()) is None:
             return False
-        same = running.attempt.tool == name and running.attempt.forward == (arguments or {})
+        same = running.attempt.tool == name and running.has(arguments)
         return same and running.passing((id(self.server), name)) is not None
 
     async def gate(
@@ -91,11 +89,14 @@ class Served:
         """Returns the tool's result, or the Decision that refuses a call from no other tool."""
         running = self.pipeline.running.get()
         outer = running.passing((id(self.server), name)) if running else None
+        unchanged = running is not None and running.has(arguments)
         if outer is not None:  # middleware or a mount has changed it
             attempt = outer.again(arguments)
-            attempt.tool = name
+            attempt.tool, attempt.approved = name, outer.approved and unchanged
         elif running is not None:
             attempt = Attempt(name, arguments, running.attempt.caller, running.attempt.route)
+            # Middleware that retries a call no longer has its flag.
+            attempt.confirmed = unchanged and name == running.attempt.tool
         else:
             route = Inbound(context, None)
             route.local, route.dispatched = self.local, True
@@ -105,53 +106,66 @@ class Served:
             attempt.confirmed = bool(outer.own_flags)
         if (refusal := await self.pipeline.judge(attempt)) is not None:
             return self.refuse(refusal, nested=running is not None)
-        token = self.pipeline.running.set(Running(attempt, ahead))
-        try:
-            return await self.pipeline.run(attempt, run(attempt.forward), outcome_of)
-        finally:
-            self.pipeline.running.reset(token)
+        call = self._within(attempt, ahead, run(attempt.forward))
+        return await self.pipeline.run(attempt, call, outcome_of)
 
     def refuse(self, decision: Decision, *, nested: bool) -> Any:
         raise violation(decision)
 
     async def listed(self, listing: Json) -> Json:
         names = wire.schemas_in(listing) if self.pipeline.policy.decorated else ()
-        return wire.filtered(self.pipeline, listing, {n: await self.handlers(n) for n in names})
+        found = {name: self.decorators(await self.find(name, None)) for name in names}
+        return wire.filtered(self.pipeline, listing, found)
 
-    async def handlers(self, name: str) -> tuple[Handler, ...]:
-        found = await self.find(name, None)
-        return tuple(handlers_on(found.function, self.pipeline)) if found else ()
+    def decorators(self, found: Registered | None) -> tuple[Decorated, ...]:
+        if found is None:
+            return ()
+        return tuple(handlers_on(found.function, self.pipeline)) or UNDECORATED
+
+    async def _within(self, attempt: Attempt, ahead: set[Hashable], call: Awaitable[Any]) -> Any:
+        checked = snapshot(attempt.forward) if attempt.copied else attempt.forward
+        token = self.pipeline.running.set(running := Running(attempt, ahead, checked, True))
+        try:
+            return await call
+        finally:
+            running.serving = False
+            self.pipeline.running.reset(token)
 
     async def _place(self, attempt: Attempt, meta: Any) -> set[Hashable]:
         """Tell the attempt what the server knows of its tool. Returns the checks on the way."""
         if not isinstance(name := attempt.tool, str):
             return set()
-        gate = id(self.server), name
+        ahead: set[Hashable] = {(id(self.server), name)}
+        decorated = self.pipeline.policy.decorated
         if (found := await self.find(name, meta)) is None:
             if self.proxies and SECOND_NAME.match(name):
                 attempt.fault = unavailable("second name")
-            return {gate, *self.pipeline.policy.decorated.get(name, ())}
-        attempt.tool, attempt.schema = found.name, found.schema
-        for pipeline in self._further_in:
-            attempt.schema = pipeline.policy.plan(found.name).offered(attempt.schema)
-        if not self.pipeline.policy.decorated:
-            return {gate, *found.gates}
-        attempt.decorated = handlers = tuple(handlers_on(found.function, self.pipeline))
-        if added := [flag for handler in handlers for flag in handler.flags]:
-            attempt.schema = _without(attempt.schema, added)
-        if id(found.function) in self.pipeline.superseded:
-            self._check_late_decorators(attempt)
-        return {gate, *found.gates, *(handlers or self.pipeline.policy.decorated.get(name, ()))}
+            return ahead.union(decorated.get(name, ()))
 
-    def _check_late_decorators(self, attempt: Attempt) -> None:
+        attempt.tool, attempt.schema = found.name, found.schema
+        for other in self._further_in:
+            attempt.added_flags += other.policy.plan(found.name).own_flags(found.schema)
+        for server, name_there in found.mounts:
+            ahead.add((id(server), name_there))
+            for other in _enforcing(server) - {self.pipeline}:
+                attempt.added_flags += other.policy.plan(name_there).own_flags(found.schema)
+
+        if decorated:
+            handlers = tuple(handlers_on(found.function, self.pipeline))
+            attempt.decorated = handlers or UNDECORATED
+            attempt.added_flags += tuple(flag for handler in handlers for flag in handler.flags)
+            ahead.update(handlers or decorated.get(name, ()))
+            if id(found.function) in self.pipeline.superseded:
+                self._check_late_decorators(attempt, found.function)
+        return ahead
+
+    def _check_late_decorators(self, attempt: Attempt, function: object) -> None:
         try:
-            self.check_decorators()
+            self.check_decorators(function)
         except PolicyError as error:
             log.error("guard_error", cause=str(error))
             attempt.fault = Refusal("guard_error", "The guard could not check it")
 
 
-def _without(schema: Schema, flags: list[str]) -> Schema:
-    """A decorator has added these flags, so the tool itself does not take them."""
-    declared = schema.get("properties") or {}
-    return {**schema, "properties": {k: v for k, v in declared.items() if k not in flags}}
+def _enforcing(server: Any) -> set[Pipeline]:
+    return {pipeline for pipeline in wraps_on(server) if not pipeline.shadow}

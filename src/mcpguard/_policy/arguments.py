@@ -8,6 +8,7 @@ from typing import Any
 
 import pydantic
 import pydantic_core
+from pydantic.fields import FieldInfo
 
 from .._decision import Refusal
 
@@ -35,6 +36,12 @@ def snapshot(arguments: dict[str, Any]) -> dict[str, Any]:
             return arguments.copy()
     copied: dict[str, Any] = _plain(arguments, MAX_DEPTH, [MAX_VALUES])
     return copied
+
+
+def alias_of(field: FieldInfo) -> str | None:
+    """The name that a field's schema lists, where that is not its own."""
+    choices = getattr(field.validation_alias, "choices", [field.validation_alias])
+    return next((choice for choice in choices if isinstance(choice, str)), None)
 
 
 def _plain(value: Any, depth: int, budget: list[int]) -> Any:
@@ -67,12 +74,8 @@ def _unpacked(value: Any) -> Any:
         return _unpacked(value.value)
     if isinstance(value, pydantic.RootModel):
         return _unpacked(value.root)
-    if isinstance(value, pydantic.BaseModel):
-        # Not model_dump: a serializer or exclude=True would hide from rules what the handler sees.
-        aliases = {name: field.alias for name, field in type(value).model_fields.items()}
-        return {aliases.get(name) or name: item for name, item in value}
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, pydantic.BaseModel) or dataclasses.is_dataclass(value):
+        return _fields(value)
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, list | tuple | set | frozenset):
@@ -85,3 +88,15 @@ def _unpacked(value: Any) -> Any:
         return pydantic_core.to_jsonable_python(value)
     except ValueError:
         return value
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    """Not model_dump: a serializer or exclude=True would hide from rules what the handler sees."""
+    known = getattr(type(value), "__pydantic_fields__", {})
+    if isinstance(value, pydantic.BaseModel):
+        extras, own = value.model_extra or {}, {n: v for n, v in vars(value).items() if n in known}
+    else:
+        extras, own = {}, {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
+    aliases = {name: alias_of(field) for name, field in known.items()}
+    # The caller names the extras, so none may take a field's place.
+    return extras | {aliases.get(name) or name: item for name, item in own.items()}

@@ -12,6 +12,7 @@ from .arguments import snapshot
 from .operators import OPERATORS, Comparison, Quantifier
 from .paths import Path, Unjudgeable, parse_path
 
+_SIGNS = {"==": "eq", "=": "eq", "!=": "neq", "<": "lt", "<=": "lte", ">": "gt", ">=": "gte"}
 _PLAIN = frozenset({int, float, bool})
 
 
@@ -54,6 +55,9 @@ class Condition:
             return self.optional
         return self.op in ("neq", "not_in") and not self.optional
 
+    def is_absent(self, arguments: dict[str, Any]) -> bool:
+        return not any(path.values(arguments) for path in self.paths)
+
     @property
     def subject(self) -> str:
         return ", ".join(map(str, self.paths))
@@ -73,8 +77,14 @@ def parse_paths(path: object) -> tuple[Path, ...]:
     return tuple(map(parse_path, several))
 
 
+def operator_name(op: object) -> str:
+    if isinstance(op, str) and op in _SIGNS:
+        raise PolicyError(f"{op!r} is not valid here; did you mean {_SIGNS[op]!r}?")
+    return words.keyword(op, OPERATORS)
+
+
 def condition(path: object, op: object, value: object, optional: object) -> Condition:
-    paths, name = parse_paths(path), words.keyword(op, OPERATORS)
+    paths, name = parse_paths(path), operator_name(op)
     if not isinstance(optional, bool):
         raise PolicyError("optional must be true or false")
     plain = _as_data(True if name == "exists" and value is None else value)

@@ -8,7 +8,7 @@ from .._limiter.meters import Charge
 from .._text import digest
 from .arguments import json_type
 from .paths import Path, Schema, Unjudgeable, declared_types
-from .rules import Limit, Target
+from .rules import Limit, Target, is_pattern
 
 LONGEST_PLAIN_CALLER = 64
 
@@ -18,7 +18,7 @@ class Counts:
 
     def __init__(self, tool: str, limits: Sequence[tuple[Target, Limit]]) -> None:
         self.limits = [rule for _, rule in limits]
-        self._named = [(_name(None if target is None else tool, r), r) for target, r in limits]
+        self._named = [(_name(tool if is_pattern(t) else t, rule), rule) for t, rule in limits]
         self._overlap = len({name for name, _ in self._named}) < len(limits)
         self.priced = any(isinstance(rule.cost, Path) for rule in self.limits)
         self.by_session = any(rule.scope == "session" for rule in self.limits)
@@ -55,8 +55,10 @@ def rate_limited(charge: Charge, wait: int | None) -> Refusal:
     if wait is None:
         reason = f"It costs more than the limit of {meter} can ever admit"
         return Refusal("rate_limited", rule.reason or reason, rule.where)
-    reason = rule.reason or f"The limit of {meter} is used up"
-    return Refusal("rate_limited", reason, rule.where, wait / 1e6)
+    reason = f"The limit of {meter} is used up"
+    if isinstance(rule.cost, Path):  # a smaller call may yet fit
+        reason = f"The limit of {meter} has too little left for this {rule.cost}"
+    return Refusal("rate_limited", rule.reason or reason, rule.where, wait / 1e6)
 
 
 def _name(tool: str | None, rule: Limit) -> str:

@@ -61,7 +61,7 @@ def _same(found: Any, value: Any) -> bool | None:
 
 def _among(options: Any, *, wanted: bool) -> Comparison:
     if not isinstance(options, list) or not options:
-        raise PolicyError("needs a list that is not empty")
+        raise PolicyError("needs a list of one or more values")
     kind = json_type(options[0])
     if any(json_type(option) != kind for option in options):
         raise PolicyError("needs a list of one JSON type")
@@ -167,6 +167,12 @@ def _real(path: str) -> Components:
     return _components(os.path.realpath(path))
 
 
+def _entry(path: str) -> Components:
+    """Where the last component itself lies, if it is a link."""
+    folder, name = os.path.split(path)
+    return _components(os.path.join(os.path.realpath(folder), name))
+
+
 def _inside(parts: Components, roots: list[Components]) -> bool:
     return any(root and parts[: len(root)] == root for root in roots)
 
@@ -176,6 +182,8 @@ def _within(value: Any) -> Comparison:
     roots = [_components(folder) for folder in folders]
     if not roots or not all(roots):
         raise PolicyError("needs one or more absolute folders")
+    if any("*" in folder or "?" in folder for folder in folders):
+        raise PolicyError("takes folders, not patterns; list each folder, or use 'regex'")
     posix = {root[0] == "/" for root in roots}
 
     def test(found: Any, quantifier: Quantifier, local: bool) -> bool | None:
@@ -184,8 +192,8 @@ def _within(value: Any) -> Comparison:
         if not local:
             return _inside(parts, roots)
         # A tool may act on a link or on its target, and resolve ".." before or after links.
-        readings = parts, _real(found), _real(os.path.normpath(found))
-        known = [*roots, *map(_real, folders)]
+        readings = parts, _real(found), _real(os.path.normpath(found)), _entry(found)
+        known = [*roots, *map(_real, folders), *map(_entry, folders)]
         return quantifier(_inside(path, known) for path in readings) if all(readings) else None
 
     return Comparison(test, ("string",), "an absolute path")

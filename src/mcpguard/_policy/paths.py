@@ -1,5 +1,6 @@
 """Paths such as `args.disks.*.size`: parsing them, and following them into values and schemas."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -68,6 +69,8 @@ def parse_path(text: object) -> Path:
     for step in steps:
         if not step or step != step.strip() or not step.isprintable():
             raise PolicyError(f"the path {text!r} has an empty step or a stray space")
+        if re.search(r"[,;| ]args$", step):
+            raise PolicyError(f"{text!r} holds several paths; write them as a list")
         if step != "*" and any(char in step for char in "*[]"):
             raise PolicyError(f"in the path {text!r}, write '.*' to step into every element")
     return Path(tuple(steps))

@@ -75,9 +75,7 @@ class Plan:
         for rule in self.deny_ifs:
             try:
                 if _matches(rule, arguments, local):
-                    subjects = ", ".join(condition.subject for condition in rule.conditions)
-                    what = f"what was sent for {subjects}" if subjects else "this call"
-                    raise Refusal("denied", rule.reason or f"The policy forbids {what}", rule.where)
+                    raise Refusal("denied", rule.reason or _forbidden(rule, arguments), rule.where)
             except Unjudgeable as problem:
                 unjudged = unjudged or (rule, str(problem))
         if unjudged:
@@ -86,7 +84,9 @@ class Plan:
             for rule in self.requires:
                 for condition in rule.conditions:
                     if not condition.judge(arguments, all, local):
-                        raise _invalid(rule, rule.reason or condition.demand)
+                        missing = condition.op != "exists" and condition.is_absent(arguments)
+                        demand = condition.demand + ", and is missing" * missing
+                        raise _invalid(rule, rule.reason or demand)
         except Unjudgeable as problem:
             raise _invalid(rule, str(problem)) from None
         for rule in self.validates:
@@ -149,6 +149,13 @@ def _matches(rule: DenyIf | Approval, arguments: dict[str, Any], local: bool) ->
     for condition in rule.conditions:  # all of them, since any may prove unjudgeable
         matched &= condition.judge(arguments, any, local)
     return matched
+
+
+def _forbidden(rule: DenyIf, arguments: dict[str, Any]) -> str:
+    absent = ", ".join(c.subject for c in rule.conditions if c.is_absent(arguments))
+    sent = ", ".join(c.subject for c in rule.conditions if not c.is_absent(arguments))
+    what = f"what was sent for {sent}" if sent else "this call"
+    return f"The policy forbids {what}" + (absent and f" without {absent}")
 
 
 def _invalid(rule: Rule, reason: str) -> Refusal:

@@ -3,13 +3,13 @@
 import fnmatch
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .._decision import PolicyError
 from .._text import digest
 from .plan import Plan
-from .rules import Allow, Attached, Limit, Rule, Target
+from .rules import Allow, Attached, Limit, Rule, Target, is_pattern
 
 # Callers choose tool names, so plans for names that no rule spells out are kept in bounded number.
 _SPARE_PLANS = 4_096
@@ -22,10 +22,12 @@ class Decorated:
 
     name: str
     rules: tuple[Rule, ...]
+    named: bool = field(default=False, kw_only=True)
+    """The user gave the name, so its rules follow the function under any other."""
 
 
-def is_pattern(target: Target) -> bool:
-    return target is not None and ("*" in target or "?" in target)
+UNDECORATED = (Decorated("", ()),)
+"""For a tool whose function is known, and shows no decorator."""
 
 
 def matcher(pattern: str) -> Callable[[str], object]:
@@ -147,8 +149,16 @@ class Policy:
             )
 
     def _matching(self, tool: str, decorated: tuple[Decorated, ...]) -> list[Attached]:
-        exact = [] if is_pattern(tool) else [tool]
-        targets = [*exact, *self._patterns.matching(tool), None]
-        functions = decorated or self.decorated.get(tool, ())
-        own: list[Attached] = [(tool, rule) for function in functions for rule in function.rules]
-        return own + [attached for target in targets for attached in self._rules.get(target, ())]
+        namesakes = self.decorated.get(tool, ())
+        rules = [rule for function in decorated or namesakes for rule in function.rules]
+        if decorated is UNDECORATED:  # it may call a namesake, which restricts but cannot allow it
+            rules = [rule for f in namesakes for rule in f.rules if not isinstance(rule, Allow)]
+        found: list[Attached] = [(tool, rule) for rule in rules]
+        targets = [*self._targets(tool), None]
+        for name in {function.name: None for function in decorated if function.named}:
+            others = (target for target in self._targets(name) if target not in targets)
+            found += [(name, rule) for target in others for _, rule in self._rules.get(target, ())]
+        return found + [attached for target in targets for attached in self._rules.get(target, ())]
+
+    def _targets(self, tool: str) -> list[str]:
+        return ([] if is_pattern(tool) else [tool]) + self._patterns.matching(tool)

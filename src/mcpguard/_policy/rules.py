@@ -91,6 +91,10 @@ Target = str | None
 Attached = tuple[Target, Rule]
 
 
+def is_pattern(target: Target) -> bool:
+    return target is not None and ("*" in target or "?" in target)
+
+
 def validate(validator: object) -> Rule:
     if validator is None or validator is True:
         return ValidateOwn()

@@ -19,6 +19,10 @@ Validator = Callable[[dict[str, Any]], str | None]
 _NOT_JSON = "The arguments must be plain JSON, with finite numbers"
 # pydantic words these errors with the input, or lets the model's author do so.
 _ECHOING = {"value_error", "assertion_error", "union_tag_invalid"}
+# A handler's SecretStr stays closed everywhere else.
+_ENCODER = json.JSONEncoder(
+    allow_nan=False, ensure_ascii=False, default=lambda secret: secret.get_secret_value()
+)
 
 
 def for_schema(schema: Schema) -> Validator:
@@ -31,10 +35,10 @@ def for_schema(schema: Schema) -> Validator:
         raise PolicyError(f"this JSON Schema cannot be used: {cause}") from None
 
     def check(arguments: dict[str, Any]) -> str | None:
-        if _as_json(arguments) is None:
+        if (text := _as_json(arguments)) is None:
             return _NOT_JSON
         try:
-            compiled.validate(arguments)
+            compiled.validate(json.loads(text))
         except jsonschema_rs.ValidationError as error:
             return _problem(error.instance_path, error.message)
         return None
@@ -72,8 +76,8 @@ def for_model(model: type[pydantic.BaseModel]) -> Validator:
 
 def _as_json(arguments: dict[str, Any]) -> bytes | None:
     try:
-        return json.dumps(arguments, allow_nan=False, ensure_ascii=False).encode()
-    except (TypeError, ValueError):
+        return _ENCODER.encode(arguments).encode()
+    except (AttributeError, TypeError, ValueError):
         return None
 
 

@@ -30,7 +30,8 @@ def keyword(value: object, valid: Collection[str]) -> str:
 
 def text(value: object) -> str:
     if not isinstance(value, str) or not value.strip():
-        raise PolicyError(f"expected some text, not {shown(value)}")
+        hint = "; a decorator needs its parentheses" * callable(value)
+        raise PolicyError(f"expected some text, not {shown(value)}{hint}")
     return value
 
 
@@ -48,6 +49,12 @@ def name(value: object) -> str:
     return word
 
 
+def flag(value: object) -> str:
+    if (word := name(value)).startswith("args."):
+        raise PolicyError(f"a flag is an argument's name, not a path; write {shown(word[5:])}")
+    return word
+
+
 def number(value: object, low: float, high: float) -> float:
     if isinstance(value, int | float) and json_type(value) == "number" and low <= value <= high:
         return value
@@ -62,6 +69,8 @@ def amount(value: object) -> int:
 
 
 def cost(value: object) -> int:
+    if isinstance(value, str) and value.startswith("args."):
+        raise PolicyError("expected a number; a path belongs in 'increment_from', or `cost=`")
     return math.ceil(number(value, 0, MAX_AMOUNT))
 
 

@@ -9,8 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from ..._decision import PolicyError
 from .. import conditions, rules, words
-from ..policy import is_pattern
-from ..rules import Attached, Rule
+from ..rules import Attached, Rule, is_pattern
 from . import model, native
 from .model import one_of, optional
 from .problems import Many, Model, Problems

@@ -54,7 +54,7 @@ Cost = Annotated[int, checked(words.cost, type="number", minimum=0)]
 OnePath = Annotated[str, _as_written(rules.single_path, **_PATH)]
 Window = Annotated[float, checked(words.window, anyOf=[{"enum": list(words.WINDOWS)}, _SECONDS])]
 Rate = Annotated[str, _as_written(words.rate, type="string", pattern="^[0-9]+ ?(/|per )")]
-Op = Annotated[str, one_of(*OPERATORS)]
+Op = Annotated[str, checked(conditions.operator_name, enum=list(OPERATORS))]
 Value = Annotated[object, checked(_not_null, **{"not": {"type": "null"}})]
 
 
@@ -130,7 +130,7 @@ class Limit(Reasoned):
 
 
 class Confirm(Reasoned):
-    flag: Name = "confirm"
+    flag: Annotated[str, checked(words.flag, type="string", minLength=1)] = "confirm"
 
 
 def _schema(value: object) -> None:

@@ -8,8 +8,7 @@ from pydantic import Field
 
 from .. import rules
 from ..conditions import Condition
-from ..policy import is_pattern
-from ..rules import Attached, Rule, Target
+from ..rules import Attached, Rule, Target, is_pattern
 from . import model
 from .problems import Place, Problems
 

@@ -27,6 +27,16 @@ _EXPECTED = {
     "string_type": "text",
     "too_short": "at least one condition",
 }
+# Words from the Python API, whose nearest spelling in a file would mislead.
+_IN_A_FILE = {
+    "allow": "action: allow",
+    "deny": "action: deny",
+    "require_confirm": "confirm",
+    "require_approval": "approval",
+    "quota": "limits",
+    "cost": "increment",
+    "default_cost": "increment_default",
+}
 
 
 class Model(pydantic.BaseModel):
@@ -104,7 +114,10 @@ def _describe(error: ErrorDetails, model: Any) -> str:
         for step in error["loc"][:-1]:
             if isinstance(step, str):
                 model = _model_in(_fields(model)[step].annotation)
-        return f"unknown key; {suggest(str(error['loc'][-1]), _fields(model))}"
+        key, valid = str(error["loc"][-1]), _fields(model)
+        meant = _IN_A_FILE.get(key, "")
+        hint = f"did you mean {meant!r}?" if meant.split(":")[0] in valid else suggest(key, valid)
+        return f"unknown key; {hint}"
     if error["type"] == "missing":
         return "this key is required"
     if error["type"] in _EXPECTED:

@@ -1,0 +1,120 @@
+"""What rules see of a handler's parameters: aliases, defaults, secrets and look-alike types."""
+
+import enum
+from typing import Annotated
+
+import pytest
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, SecretStr
+from pydantic.alias_generators import to_camel
+
+from mcpguard import Guard, PolicyError, PolicyViolation
+from peers import Server, connect, text
+
+each_way = pytest.mark.parametrize("wrapped", [False, True])
+
+
+class Open(BaseModel):
+    model_config = ConfigDict(extra="allow")
+    vm_id: int = Field(alias="vmId")
+
+
+class Validated(BaseModel):
+    vm_id: int = Field(validation_alias="vmId")
+
+
+class Chosen(BaseModel):
+    vm_id: int = Field(validation_alias=AliasChoices("vmId", "id"))
+
+
+class Camel(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel)
+    vm_id: int
+
+
+@each_way
+@pytest.mark.parametrize(
+    ("model", "sent"),
+    [
+        (Open, {"vmId": 105, "vm_id": 200}),
+        (Validated, {"vmId": 105}),
+        (Chosen, {"id": 105}),
+        (Camel, {"vmId": 105}),
+    ],
+)
+async def test_a_field_is_judged_under_the_name_that_the_schema_lists(wrapped, model, sent):
+    guard, server = Guard(), Server("s")
+
+    @server.tool()
+    @guard.deny_if("args.spec.vmId", "between", [100, 109])
+    @guard.validate()
+    async def stop(spec: model) -> str:
+        return f"stopped {spec.vm_id}"
+
+    async with connect(guard.wrap(server) if wrapped else server) as peer:
+        assert "Policy violation" in text(await peer.call("stop", spec=sent))
+        assert text(await peer.call("stop", spec={"vmId": 200})) == "stopped 200"
+
+
+@each_way
+async def test_so_is_a_parameter(wrapped):
+    guard, server = Guard(), Server("s")
+    guard.tools("stop").deny_if("args.vmId", "eq", 105)
+
+    @server.tool()
+    @guard.require("args.vm_id", "gt", 0)
+    async def stop(vm_id: int = Field(validation_alias="vmId")) -> str:
+        return "stopped"
+
+    async with connect(guard.wrap(server) if wrapped else server) as peer:
+        assert "Policy violation" in text(await peer.call("stop", vmId=105))
+        assert text(await peer.call("stop", vmId=200)) == "stopped"
+
+
+def test_a_path_to_no_field_fails_at_once():
+    def stop(spec: Camel): ...
+
+    with pytest.raises(PolicyError, match=r"args\.spec\.vm_id names no field"):
+        Guard().deny_if("args.spec.vm_id", "eq", 105)(stop)
+
+
+async def test_a_type_with_no_schema_is_left_for_the_call():
+    class Spec(dict): ...
+
+    @Guard().deny_if("args.spec.id", "eq", 105)
+    async def stop(spec: Spec): ...
+
+    with pytest.raises(PolicyViolation):
+        await stop(Spec(id=105))
+
+
+@each_way
+async def test_validate_takes_what_the_handler_takes(wrapped):
+    events, server = [], Server("s")
+    guard = Guard(audit=events.append, audit_args=["args.*"])
+
+    @server.tool()
+    @guard.validate()
+    @guard.quota(1, "day", per="args.vmid")
+    async def create(
+        vmid: int,
+        phrase: SecretStr,
+        disks: Annotated[list[int], Field(default_factory=list)],
+        note: str = None,  # noqa: RUF013
+        tags: list[str] = Field(default_factory=list),  # noqa: B008
+    ) -> str:
+        return phrase.get_secret_value()
+
+    async with connect(guard.wrap(server) if wrapped else server) as peer:
+        assert text(await peer.call("create", vmid=1, phrase="open", disks=[1])) == "open"
+    assert events[0]["arguments"]["phrase"] == ("open" if wrapped else "<SecretStr>")
+
+
+async def test_a_type_from_the_users_own_agents_package_is_an_argument():
+    guard, runtime = Guard(), enum.Enum("Runtime", {"HOST": "host"}, module="agents.models")
+    guard.tools("run").deny_if("args.where", "eq", "host")
+
+    @guard.protect()
+    async def run(where: runtime): ...
+
+    with pytest.raises(PolicyViolation):
+        await run(runtime.HOST)
