@@ -24,6 +24,10 @@ def budget(**changes):
     return {"limits": [BUDGET | {"increment_default": 2048} | changes]}
 
 
+def schema(**keywords):
+    return {"validate": {"schema": keywords}}
+
+
 def lint(entries, catalog=MACHINES, **top):
     policy = {"version": "1", "default": "deny", "tools": entries, **top}
     return Guard.from_dict(policy).lint(catalog)
@@ -40,6 +44,13 @@ def only(findings, code, *texts):
     [
         ({"get_*": {}}, "no_match", "did you mean 'vm_get_status'?"),
         ({"vm_stpo": LIMIT}, "no_match", "did you mean 'vm_stop'?"),
+        ({"VM_STOP": LIMIT}, "no_match", "did you mean 'vm_stop'?"),
+        ({"VM_GET_*": {}}, "no_match", "did you mean 'vm_get_status'?"),
+        ({"vm_create": rule("require", ("args.VMID", "lt", 9))}, "unknown_path", "'args.vmid'"),
+        ({"vm_create": schema(properties={"vm_id": {}})}, "unknown_path", "'args.vmid'"),
+        ({"vm_create": schema(required=["vm_id"])}, "unknown_path", "'args.vmid'"),
+        ({"vm_stop": schema(vmid={"minimum": 200})}, "dead_rule", "under 'properties'"),
+        ({"vm_stop": schema(type="object", minimum=200)}, "dead_rule", "under 'properties'"),
         ({"zzz": {}}, "no_match", "correct it or remove it"),
         ({"vm_create": rule("require", ("args.memroy", "lt", 9))}, "unknown_path", "'args.memory'"),
         ({"vm_list": rule("deny_if", PROTECTED)}, "unknown_path", "not an argument of vm_list"),
@@ -71,6 +82,17 @@ def only(findings, code, *texts):
             {"vm_stop": rule("require", ("args.node", "eq", "a"), ("args.node", "in", ["b"]))},
             "always_refused",
             "no value of args.node",
+        ),
+        (
+            {"vm_stop": rule("require", PROTECTED) | rule("deny_if", PROTECTED)},
+            "always_refused",
+            "no value of args.vmid",
+        ),
+        ({"vm_delete": {"validate": True}}, "unrestricted", "vm_delete"),
+        (
+            {"vm_delete": {"limits": [{"max": 1, "window": "day", "increment": 0}]}},
+            "unrestricted",
+            "vm_delete",
         ),
         ({"vm_stop": {}}, "unrestricted", "vm_stop is Execute"),
         ({"vm_delete": {}}, "unrestricted", "Destructive"),
@@ -104,6 +126,13 @@ def test_mistakes(entries, code, text):
         },
         {"vm_stop": rule("require", ("args.vmid", "gt", 1), ("args.vmid", "lt", 2))},
         {"vm_stop": rule("require", ("args.node", "neq", "a"), ("args.node", "neq", "b"))},
+        {"vm_stop": rule("require", PROTECTED) | rule("deny_if", ("args.vmid", "neq", 105))},
+        {"vm_stop": rule("require", PROTECTED, optional=True) | rule("deny_if", PROTECTED)},
+        {
+            "vm_stop": rule("require", PROTECTED)
+            | rule("deny_if", PROTECTED, ("args.node", "eq", "a"))
+        },
+        {"vm_stop": schema(maxProperties=2)},
         {"vm_clone": rule("require", ("args.newid", "gte", 9000))},
         {"vm_create": budget(), "ct_create": budget(), "vm_get_status": {}},
         {"vm_create": budget(), "vm_set_config": budget(increment_from="args.config.memory")},
@@ -153,6 +182,33 @@ def test_confining_files():
 
 
 @pytest.mark.parametrize(
+    ("confined", "path", "other", "missed"),
+    [
+        ("read_file", "args.path", "read_files", ["args.paths.*"]),
+        ("write_file", "args.path", "move_file", ["args.source", "args.destination"]),
+        ("move_file", ["args.source", "args.destination"], "write_file", ["args.path"]),
+    ],
+)
+def test_a_file_tool_outside_the_rule_with_other_names(confined, path, other, missed):
+    entries = {confined: rule("require", (path, "within", "/srv")), other: {}}
+    for name, found in zip(missed, lint(entries, FILES), strict=True):
+        only([found], "bypass", f"but not {name} of {other}")
+    assert lint(entries | {other: rule("require", (missed, "within", "/srv"))}, FILES) == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "code"), [("deny_if", "dead_rule"), ("require", "always_refused")]
+)
+def test_folders_that_exclude_each_other(kind, code):
+    def beside(*test):
+        both = rule(kind, ("args.path", "within", "/a"), ("args.path", *test))
+        return lint({"read_file": both}, FILES)
+
+    only(beside("within", "/ab"), code, "no value of args.path")
+    assert beside("within", ["/b", "/a/b"]) == beside("within", "/") == beside("neq", "/a") == []
+
+
+@pytest.mark.parametrize(
     "shared",
     [
         rule("require", ("args.vmid", "gte", 200)),
@@ -162,12 +218,15 @@ def test_confining_files():
     ],
 )
 def test_a_shared_rule_that_needs_an_argument_which_some_tools_lack(shared):
-    findings = lint({"vm_list": {}, "vm_get_status": {}}, all_tools=shared)
-    assert only(findings, "always_refused", "args.vmid").tools == ("vm_list",)
+    for entries in {"vm_list": {}, "vm_get_status": {}}, {"vm_list": {}}:
+        findings = lint(entries, all_tools=shared)
+        assert only(findings, "always_refused", "args.vmid").tools == ("vm_list",)
 
 
-def test_a_count_over_all_tools_does_not_restrict_a_risky_one():
-    findings = lint({}, [tool("drop_table")], default="allow", all_tools=LIMIT)
+@pytest.mark.parametrize("shared", [LIMIT, {"validate": True}, schema(properties={"a": {}})])
+def test_a_blanket_rule_does_not_restrict_a_risky_tool(shared):
+    tools = [tool("drop_table"), tool("get_row", a="string")]
+    findings = lint({}, tools, default="allow", all_tools=shared)
     assert only(findings, "unrestricted").rule == "default"
 
 
@@ -180,7 +239,9 @@ def test_a_default_counts_only_for_an_argument_that_may_be_left_out():
 
 def test_a_schema_that_cannot_validate():
     tools = [tool("run_a", x={"$ref": "#/nowhere"})]
-    only(lint({"run_a": {"validate": True}}, tools), "always_refused", "schema of your own")
+    only(
+        lint({"run_a": {"validate": True, **LIMIT}}, tools), "always_refused", "schema of your own"
+    )
 
 
 def test_rules_from_code_and_decorators():

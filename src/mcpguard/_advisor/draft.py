@@ -5,7 +5,7 @@ from typing import Any
 
 from .._decision import PolicyError
 from .._policy import validators, words
-from .._policy.policy import is_pattern
+from .._policy.rules import is_pattern
 from .._text import printable
 from . import risk
 from .catalog import Tool

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from .._policy.paths import Path, properties
 from .._policy.plan import Plan
 from .._policy.policy import Policy
-from .._policy.rules import Rule, Target
+from .._policy.rules import Rule, Target, Validate, paths_of
 from .._text import printable
 from .catalog import Tool
 
@@ -34,6 +35,13 @@ def finding(code: str, where: str, message: str, tools: Sequence[Tool] = ()) -> 
     shown += f" and {len(names) - 5} more" * (len(names) > 5)
     message = printable(message.replace("<tools>", shown, 1))
     return Finding(code=code, rule=printable(where), message=message, tools=names)
+
+
+def named_by(rule: Rule) -> list[Path]:
+    """The paths that a rule reads, or the arguments that its JSON Schema names."""
+    if isinstance(rule, Validate) and isinstance(schema := rule.source, dict):
+        return [Path((name,)) for name in (*properties(schema), *schema.get("required", ()))]
+    return list(paths_of(rule))
 
 
 class Survey:

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from .._policy.conditions import Condition
 from .._policy.paths import Path
 from .._policy.plan import Plan
-from .._policy.rules import Allow, Limit, Rule, conditions_of, paths_of
+from .._policy.rules import Allow, Limit, Rule, ValidateOwn, conditions_of, paths_of
 from . import risk
 from .catalog import Tool
-from .finding import Finding, Survey, finding
+from .finding import Finding, Survey, finding, named_by
 from .vocabulary import EXECUTE, READ
 
 _ROLE = re.compile(r"^(?:source|src|target|destination|dest|dst|new|old|from|to|other)")
-_PLACES = {"path", "file", "filepath", "dir", "directory", "folder", "node", "host", "bucket"}
+_FILES = ("path", "file", "filepath", "dir", "directory", "folder")
+_PLACES = {*_FILES, "node", "host", "bucket"}
 _BAGS = {"config", "configuration", "settings", "options", "params", "spec", "properties"}
 _BOUNDS = ("lt", "lte", "gt", "gte")
 
@@ -26,11 +27,11 @@ def gaps(survey: Survey) -> Iterator[Finding]:
     for target, rule in survey.rules:
         guarded = survey.guarded(target, rule)
         for condition in conditions_of(rule):
-            yield from _twins(rule, condition, guarded, survey.callable)
+            yield from _twins(rule, condition, {tool: survey.plans[tool] for tool in guarded})
             if condition.op == "within" and guarded:
                 floor = min(risk.rank(kinds[tool]) for tool in guarded)
                 peers = {t: plan for t, plan in exposed.items() if risk.rank(kinds[t]) >= floor}
-                yield from _unconfined(rule, condition, peers)
+                yield from _unconfined(rule, condition, guarded, peers)
             if condition.op in _BOUNDS:
                 bounded = {tool: changing[tool] for tool in guarded if tool in changing}
                 for path in condition.paths:
@@ -40,7 +41,7 @@ def gaps(survey: Survey) -> Iterator[Finding]:
     yield from _back_doors(survey, exposed)
     for tool, plan in exposed.items():
         if risk.rank(kinds[tool]) >= risk.rank(EXECUTE) and not _restricted(tool, plan):
-            message = f"<tools> is {kinds[tool]}, and allowed with no rule of its own; "
+            message = f"<tools> is {kinds[tool]}, and allowed with no rule that restricts it; "
             message += "hide it, limit it or require approval"
             yield finding("unrestricted", _opened_by(plan), message, [tool])
 
@@ -50,12 +51,13 @@ def _supervised(plan: Plan) -> bool:
 
 
 def _restricted(tool: Tool, plan: Plan) -> bool:
-    """One count over all tools, or a rule on an argument that this tool lacks, is not enough."""
+    """These are not enough: one count over all tools, a limit that charges nothing, the tool's
+    own schema, and a rule on an argument that this tool lacks."""
     for target, rule in plan.attached:
-        paths = list(paths_of(rule))
+        paths = named_by(rule)
         bears = not paths or any(path.declared(tool.schema) for path in paths)
-        shared = target is None and isinstance(rule, Limit) and not paths
-        if bears and not shared and not isinstance(rule, Allow):
+        idle = isinstance(rule, Limit) and (rule.cost == 0 or (target is None and not paths))
+        if bears and not idle and not isinstance(rule, Allow | ValidateOwn):
             return True
     return False
 
@@ -70,23 +72,38 @@ def _checked(plan: Plan) -> set[str]:
     return {path.steps[0] for condition in conditions for path in condition.paths}
 
 
-def _twins(
-    rule: Rule, condition: Condition, tools: list[Tool], plans: dict[Tool, Plan]
-) -> Iterator[Finding]:
-    """Arguments that carry the same thing as one that the condition reads."""
-    found: dict[str, list[Tool]] = {}
+def _twins(rule: Rule, condition: Condition, plans: dict[Tool, Plan]) -> Iterator[Finding]:
     names = [path.steps[0] for path in condition.paths if path.steps[1:] in ((), ("*",))]
-    names = [name for name in names if any(name in tool.arguments for tool in tools)]
-    for tool in tools:
-        checked = _checked(plans[tool])
-        for other in tool.arguments if "*" not in checked else ():
-            steps = (other, "*") if tool.types(other) == {"array"} else (other,)
-            alike = tool.types(*steps).intersection(condition.comparison.types)
-            if other not in checked and alike and any(_same_thing(n, other) for n in names):
-                found.setdefault(str(Path(steps)), []).append(tool)
-    for path, takers in found.items():
+    names = [name for name in names if any(name in tool.arguments for tool in plans)]
+    for path, takers in _unread(condition, names, plans).items():
         message = f"the rule reads {condition.subject}, but not {path} of <tools>; add that path"
         yield finding("bypass", rule.where, message, takers)
+
+
+def _unconfined(
+    rule: Rule, condition: Condition, guarded: list[Tool], peers: dict[Tool, Plan]
+) -> Iterator[Finding]:
+    names = [*(path.steps[0] for path in condition.paths), *_FILES]
+    others = {tool: plan for tool, plan in peers.items() if tool not in guarded}
+    for path, takers in _unread(condition, names, others).items():
+        message = f"{condition.subject} is confined here, but not {path} of <tools>; "
+        yield finding("bypass", rule.where, message + "extend the rule, or hide them", takers)
+
+
+def _unread(
+    condition: Condition, names: list[str], plans: dict[Tool, Plan]
+) -> dict[Path, list[Tool]]:
+    """Arguments that carry the same thing as one of these names, and that no condition reads."""
+    found: dict[Path, list[Tool]] = {}
+    own = {path.steps[0] for path in condition.paths}
+    for tool, plan in plans.items():
+        checked = _checked(plan)
+        for other in tool.arguments if "*" not in checked else ():
+            steps = (other, "*") if tool.types(other) == {"array"} else (other,)
+            alike = other in own or tool.types(*steps).intersection(condition.comparison.types)
+            if other not in checked and alike and any(_same_thing(n, other) for n in names):
+                found.setdefault(Path(steps), []).append(tool)
+    return found
 
 
 def _same_thing(name: str, other: str) -> bool:
@@ -95,14 +112,6 @@ def _same_thing(name: str, other: str) -> bool:
     rest = _ROLE.sub("", other)
     role = rest != other and (name.endswith("id") if rest == "id" else not rest and name in _PLACES)
     return role or name in (other, rest)
-
-
-def _unconfined(rule: Rule, condition: Condition, peers: dict[Tool, Plan]) -> Iterator[Finding]:
-    for path in condition.paths:
-        name = path.steps[0]
-        if free := [t for t, p in peers.items() if name in t.arguments and name not in _checked(p)]:
-            message = f"{path} is confined here, but not in <tools>; extend the rule, or hide them"
-            yield finding("bypass", rule.where, message, free)
 
 
 def _unbudgeted(

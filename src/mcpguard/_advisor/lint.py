@@ -13,7 +13,7 @@ from .._policy.conditions import Condition
 from .._policy.operators import Quantifier
 from .._policy.paths import Path
 from .._policy.plan import Plan
-from .._policy.policy import Policy, is_pattern, matcher
+from .._policy.policy import Policy, matcher
 from .._policy.rules import (
     Allow,
     Confirm,
@@ -24,18 +24,24 @@ from .._policy.rules import (
     Require,
     Rule,
     Target,
+    Validate,
     ValidateOwn,
     conditions_of,
+    is_pattern,
     paths_of,
 )
 from .._text import printable
 from .catalog import Tool, read_tools
-from .finding import Finding, Survey, finding
+from .finding import Finding, Survey, finding, named_by
 from .gaps import gaps
 
 __all__ = ["Finding", "lint", "lint_alone"]
 
-_COMPARISONS = ("eq", "neq", "in", "not_in", "lt", "lte", "gt", "gte", "between")
+_COMPARISONS = ("eq", "neq", "in", "not_in", "lt", "lte", "gt", "gte", "between", "within")
+# The JSON Schema keywords that can tell one object from another.
+_CHECKS = """properties required additionalProperties patternProperties unevaluatedProperties
+    propertyNames minProperties maxProperties dependencies dependentRequired dependentSchemas
+    allOf anyOf oneOf not if enum const $ref $dynamicRef"""
 
 
 def lint(policy: Policy, tools: Any) -> list[Finding]:
@@ -44,9 +50,9 @@ def lint(policy: Policy, tools: Any) -> list[Finding]:
     for target, rule in survey.rules:
         if guarded := survey.guarded(target, rule):
             found += _undeclared(rule, survey.matched(target, rule))
+            found += _required(rule, guarded, survey.matched(target, rule))
             found += _defaults(rule, {tool: survey.plans[tool] for tool in guarded})
-            for check in _required, _mistyped, _unpassable:
-                found += check(rule, guarded)
+            found += [*_mistyped(rule, guarded), *_unpassable(rule, guarded)]
     return list(dict.fromkeys([*found, *gaps(survey)]))
 
 
@@ -61,14 +67,15 @@ def _unmatched(survey: Survey) -> Iterator[Finding]:
     for target, rule in survey.rules:
         if target is not None and target not in seen and not survey.matched(target, rule):
             seen.add(target)
-            prefixed = list(filter(matcher(f"*{target}"), names))
-            advice = _nearest(target, names, prefixed) or "correct it or remove it"
+            advice = _advice(target, names)
             yield finding("no_match", rule.where, f"{target!r} matches no tool; {advice}")
 
 
-def _nearest(word: str, valid: Sequence[str], longer: Sequence[str]) -> str | None:
-    close = longer or difflib.get_close_matches(word, valid, n=1, cutoff=0.7)
-    return f"did you mean '{printable(close[0], 80)}'?" if close else None
+def _advice(word: str, valid: Sequence[str]) -> str:
+    word, names = word.lower(), {name.lower(): printable(name, 80) for name in valid}
+    prefixed = sorted(filter(matcher(f"*{word}"), names), key=len)
+    close = prefixed or difflib.get_close_matches(word, names, n=1, cutoff=0.7)
+    return f"did you mean '{names[close[0]]}'?" if close else "correct it or remove it"
 
 
 def _dead(survey: Survey, whole: bool = True) -> Iterator[Finding]:
@@ -84,10 +91,16 @@ def _dead(survey: Survey, whole: bool = True) -> Iterator[Finding]:
         if not isinstance(rule, Require) and (path := _contradicted(conditions_of(rule))):
             message = f"no value of {path} meets all its conditions; for 'or', write two rules"
             yield finding("dead_rule", rule.where, message)
+        schema = rule.source if isinstance(rule, Validate) else None
+        if isinstance(schema, dict) and schema.keys().isdisjoint(_CHECKS.split()):
+            message = "no keyword of this schema checks an argument; put them under 'properties'"
+            yield finding("dead_rule", rule.where, message)
     for tool, plan in survey.callable.items():
-        if path := _contradicted([c for rule in plan.requires for c in rule.conditions]):
-            message = f"no value of {path} meets all that is required of <tools>; loosen one rule"
-            yield finding("always_refused", plan.requires[0].where, message, [tool])
+        demands = [c for rule in plan.requires for c in rule.conditions]
+        if path := _contradicted(demands, plan.deny_ifs):
+            where = next(rule.where for rule in plan.requires if path in paths_of(rule))
+            message = f"no value of {path} passes all the rules on <tools>; loosen one of them"
+            yield finding("always_refused", where, message, [tool])
 
 
 def _exact(target: Target) -> bool:
@@ -98,35 +111,46 @@ def _closes(rule: Rule) -> bool:
     return isinstance(rule, Hide | Deny) or (isinstance(rule, DenyIf) and not rule.conditions)
 
 
-def _contradicted(conditions: Sequence[Condition]) -> Path | None:
-    """A path whose conditions exclude each other. Verdicts change only at the values that the
-    conditions name, so it is enough to try those, and one value in each gap."""
-    plain = [c for c in conditions if c.op in _COMPARISONS and len(c.paths) == 1]
-    for path in dict.fromkeys(c.paths[0] for c in plain if "*" not in c.paths[0].steps):
-        group = [c for c in plain if c.paths[0] == path]
-        named = [value for condition in group for value in _operands(condition)]
+def _contradicted(conditions: Sequence[Condition], denials: Sequence[DenyIf] = ()) -> Path | None:
+    """A path with no value that meets its conditions and escapes the denials. Verdicts change only
+    at the values that the conditions name, so it is enough to try those, and one in each gap."""
+    for path in dict.fromkeys(c.paths[0] for c in conditions if _compares(c, c.paths[0])):
+        group = [c for c in conditions if _compares(c, path)]
+        stops = [r.conditions for r in denials if all(_compares(c, path) for c in r.conditions)]
+        stops *= not all(c.optional for c in group)
+        named = [value for c in itertools.chain(group, *stops) for value in _operands(c)]
         numbers = sorted(n for n in named if json_type(n) == "number" and abs(n) < 1e300)
         between = [(low + high) / 2 for low, high in itertools.pairwise(numbers)]
-        tried = [*named, *between, -1e301, 1e301, True, False, "\0", ["\0"], {"\0": 0}]
-        if not any(all(c.comparison.test(value, all, False) for c in group) for value in tried):
+        below = [f"{folder}/\1" for folder in named if isinstance(folder, str)]
+        tried = [*named, *between, *below, -1e301, 1e301, True, False, "\0", ["\0"], {"\0": 0}]
+        if not any(_meets(v, group) and not any(_meets(v, s) for s in stops) for v in tried):
             return path
     return None
 
 
+def _compares(condition: Condition, path: Path) -> bool:
+    return condition.op in _COMPARISONS and condition.paths == (path,) and "*" not in path.steps
+
+
+def _meets(value: Any, conditions: Sequence[Condition]) -> bool:
+    return all(c.comparison.test(value, all, False) for c in conditions)
+
+
 def _operands(condition: Condition) -> list[Any]:
-    return condition.value if condition.op in ("in", "not_in", "between") else [condition.value]
+    several = isinstance(condition.value, list) and condition.op not in ("eq", "neq")
+    return condition.value if several else [condition.value]
 
 
 def _undeclared(rule: Rule, tools: list[Tool]) -> Iterator[Finding]:
-    for path in paths_of(rule):
+    for path in named_by(rule):
         if not any(path.declared(tool.schema) for tool in tools):
             names = sorted({f"args.{name}" for tool in tools for name in tool.arguments})
-            near = _nearest(str(path), [name for name in names if name != str(path)], ())
-            message = f"{path} is not an argument of <tools>; {near or 'correct it or remove it'}"
+            advice = _advice(str(path), [name for name in names if name != str(path)])
+            message = f"{path} is not an argument of <tools>; {advice}"
             yield finding("unknown_path", rule.where, message, tools)
 
 
-def _required(rule: Rule, tools: list[Tool]) -> Iterator[Finding]:
+def _required(rule: Rule, tools: list[Tool], matched: list[Tool]) -> Iterator[Finding]:
     """A rule over several tools may insist on an argument that only some of them take."""
     needs: list[tuple[tuple[Path, ...], str]] = []
     if isinstance(rule, Require):
@@ -138,8 +162,8 @@ def _required(rule: Rule, tools: list[Tool]) -> Iterator[Finding]:
         if isinstance(rule.cost, Path) and rule.default_cost is None:
             needs.append(((rule.cost,), "give a default cost"))
     for paths, remedy in needs:
-        lacking = [tool for tool in tools if not any(p.declared(tool.schema) for p in paths)]
-        if 0 < len(lacking) < len(tools):
+        takers = {tool for tool in matched if any(p.declared(tool.schema) for p in paths)}
+        if takers and (lacking := [tool for tool in tools if tool not in takers]):
             message = f"this refuses every call to <tools>, for want of {paths[0]}; {remedy}"
             yield finding("always_refused", rule.where, f"{message}, or narrow the rule", lacking)
 
