@@ -42,16 +42,49 @@ def test_scan_as_json_beside_a_draft(run, save):
     assert result.stderr == "Wrote p.json: 1 listed, 0 hidden, 0 left out.\n"
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
-def test_a_terminal_gets_wrapped_lines(save):
-    tools = save("t.json", [tool("get_a_thing_by_its_name", "It cannot be undone", method="null")])
+def on_terminal(columns, *args, stream="stdout"):
+    if sys.platform == "win32":
+        pytest.skip("needs a pseudo-terminal")
     ours, theirs = os.openpty()
-    command = [sys.executable, "-c", "from mcpguard._cli import main; main()", "scan"]
-    subprocess.run([*command, "--tools", tools], stdout=theirs, env=os.environ | {"COLUMNS": "70"})
+    command = [sys.executable, "-c", "from mcpguard._cli import main; main()", *args]
+    subprocess.run(command, env=os.environ | {"COLUMNS": str(columns)}, **{stream: theirs})
     os.close(theirs)
     with open(ours, "rb", 0) as terminal:
         lines = terminal.read(4096).decode().splitlines()
-    assert lines[2] == " " * 48 + 'be undone"' and max(map(len, lines)) <= 70
+    assert max(map(len, lines)) <= columns
+    return lines
+
+
+def test_a_terminal_gets_wrapped_lines(save):
+    tools = save("t.json", [tool("get_a_thing_by_its_name", "It cannot be undone", method="null")])
+    assert on_terminal(70, "scan", "--tools", tools)[2] == " " * 48 + 'be undone"'
+
+
+def test_a_long_name_leaves_the_columns_in_line(run, save):
+    name = "list_repository_security_advisories_for_organization"
+    args = "scan", "--tools", save("t.json", [tool(name), tool("get_a")])
+    assert on_terminal(80, *args)[1:4] == [
+        name,
+        "       Read         low       name: list",
+        "get_a  Read         low       name: get",
+    ]
+    assert {line.index("Read") for line in run(*args).stdout.splitlines()[1:3]} == {len(name) + 2}
+
+
+def test_load_errors_wrap(policy):
+    path = policy({"a_tool_with_a_long_name": {"rate_limit": "often"}})
+    assert len(on_terminal(60, "lint", path)) > 1
+    assert len(on_terminal(60, "explain", path, "a", stream="stderr")) > 1
+
+
+def test_a_draft_points_out_a_listed_shell_tool(run, machines):
+    review, _ = run("scan", "--tools", machines, "-o", "p.json").stderr.splitlines()
+    assert review.startswith("Review 'vm_exec': listed, but it runs any code")
+
+
+def test_a_tool_list_given_as_a_command(run, policy, machines):
+    result = run("lint", policy({}), "tools.json")
+    assert result.exit_code == 2 and "write --tools tools.json" in result.stderr
 
 
 @pytest.mark.parametrize("name", ["p.json", "p.yaml", "p.YML"])

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -41,6 +42,12 @@ async def stdio_gateway(log, mode, *args):
     with open(log, "w") as stderr:
         async with mcp.Client(mcp.stdio_client(server, stderr), mode=mode) as client:
             yield client
+
+
+def ask(process, method, params):
+    request = {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
+    print(json.dumps(request), file=process.stdin, flush=True)
+    return json.loads(process.stdout.readline())["result"]
 
 
 async def listed(client):
@@ -113,6 +120,43 @@ async def test_an_edit_holds_from_the_next_call_and_a_bad_one_changes_nothing(po
 
 
 @needs_mcp2
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("port", [(), ("--port", "0")], ids=["stdio", "http"])
+async def test_a_signal_ends_it_and_the_upstream_server(policy, port, number):
+    command = [*MCPGUARD, "gateway", policy({"get_a": {}}), *port, "--", *COMMAND, "linger"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, text=True, **pipes) as gateway:
+        try:
+            if port:
+                async with mcp.Client(gateway.stderr.readline().split()[-1]) as client:
+                    upstream = (await client.call_tool("get_a")).content[0].text
+            else:
+                info = {"name": "test", "version": "1"}
+                hello = {"protocolVersion": ERAS["legacy"], "capabilities": {}, "clientInfo": info}
+                ask(gateway, "initialize", hello)
+                upstream = ask(gateway, "tools/call", {"name": "get_a"})["content"][0]["text"]
+            gateway.send_signal(number)
+            assert gateway.wait(30) == 128 + number
+        finally:
+            gateway.kill()
+        assert gateway.stderr.read() == "mcpguard: upstream: \\x1b[31mcalled\n"
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(upstream), 0)
+
+
+@needs_mcp2
+async def test_a_long_refusal_on_stderr_is_whole_json_without_credentials(policy, tmp_path):
+    names = [f"argument_name_{i}" for i in range(10, 99)]
+    with over_http() as (url, _):
+        args = policy({}), "--url", url, "--header", "X-Version: 1", "--header", "Key: hunter2"
+        async with stdio_gateway(tmp_path / "log", "auto", *args) as client:
+            assert await refused(client, "delete_a", dict.fromkeys([*names, "hunter2"], 1))
+    event = json.loads((tmp_path / "log").read_text().removeprefix("mcpguard: "))
+    assert event["argument_names"] == [*names, "[masked]"]
+
+
+@needs_mcp2
 async def test_shadow_and_audit(policy, tmp_path):
     args = policy({}), "--shadow", "--audit", str(tmp_path / "audit"), "--", *COMMAND, "sound"
     async with stdio_gateway(tmp_path / "log", "legacy", *args) as client:
@@ -181,6 +225,13 @@ def test_what_stops_it_from_starting_takes_one_line(run, policy):
 def test_it_needs_a_live_server(run, policy):
     result = run("gateway", policy({}), "--tools", "tools.json")
     assert result.exit_code == 2 and "--url URL or -- COMMAND" in result.stderr
+    assert "--tools" not in run("gateway", "-h").stdout and "--tools" in run("lint", "-h").stdout
+
+
+@needs_mcp2
+def test_a_policy_that_does_not_load(run, policy):
+    result = run("gateway", policy({}, tols={}), "--", "x")
+    assert result.exit_code == 2 and "tols" in result.stderr
 
 
 def test_without_the_extra(policy):

@@ -67,11 +67,15 @@ def over_http(behaviour="sound"):
 def over_stdio(behaviour):
     if behaviour == "crash":
         sys.exit("starting\n\x1b[31mTOKEN is not set")
+    called = False
     for line in sys.stdin:
         if behaviour == "babble":
             print("\x1b[2Jhello", flush=True)
         elif behaviour != "hang" and "id" in (request := json.loads(line)):
             print(answer(request, behaviour), flush=True)
+            called |= request["method"] == "tools/call"
+    if behaviour == "linger" and called:  # the end of its input does not stop it
+        threading.Event().wait(60)
 
 
 if __name__ == "__main__":

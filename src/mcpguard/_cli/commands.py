@@ -2,11 +2,10 @@
 
 import json
 import sys
-import textwrap
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from shutil import get_terminal_size
 from typing import Any
 
 import anyio
@@ -21,7 +20,8 @@ from .._decision import PolicyError
 from .._guard import Guard
 from .._policy.rules import Allow, Limit
 from .._text import printable
-from .source import Failure, Source, describe, with_source
+from .output import Failure, echo
+from .source import Source, describe, with_source
 
 _POLICY = click.argument("policy", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 _NO_SOURCE = "name a server with --tools FILE, --url URL or -- COMMAND"
@@ -50,7 +50,10 @@ def scan(source: Source, as_json: bool, output: Path | None, force: bool) -> Non
         raise click.UsageError("the name of a policy file must end in .json, .yaml or .yml")
     tools = read_tools(source.tools())
     rows = [{"name": tool.name, **risk.classify(tool)._asdict()} for tool in tools]
-    click.echo(json.dumps(rows, indent=2) if as_json else _table(rows))
+    if as_json:
+        click.echo(json.dumps(rows, indent=2))
+    else:
+        _print_table(rows)
     if output:
         _write_draft(tools, output, force)
 
@@ -63,13 +66,13 @@ def lint(policy: Path, source: Source) -> None:
     try:
         guard = Guard.from_file(policy)
     except PolicyError as error:
-        click.echo(_lines(error))
+        echo(_lines(error))
         sys.exit(1)
     findings = guard.lint(source.tools()) if source else lint_alone(guard._pipeline.policy)
     for found in findings:
-        click.echo(_fit(f"{found} [{found.code}]", "    "))
+        echo(f"{found} [{found.code}]")
     summary = f"{len(findings) or 'No'} finding{'s' * (len(findings) != 1)}."
-    click.echo(summary + " Name a server to check the rules against its tools." * (not source))
+    echo(summary + " Name a server to check the rules against its tools." * (not source))
     sys.exit(bool(findings))
 
 
@@ -96,7 +99,7 @@ def explain(policy: Path, tool: str, arguments: str, file: Path | None) -> None:
     facts += [("Message", decision.message)] * (not decision)
     facts += [("Limit", _limit(rule)) for rule in plan.counts.limits] or [("Limit", "none")]
     for label, text in facts + notes:
-        click.echo(_fit(f"{label + ':':9}{printable(text)}", " " * 9))
+        echo(f"{label + ':':9}{printable(text)}", 9)
     sys.exit(not decision)
 
 
@@ -106,11 +109,9 @@ def explain(policy: Path, tool: str, arguments: str, file: Path | None) -> None:
 @click.option("--storage", default="memory://", metavar="URI", help="Where counts live.")
 @click.option("--audit", type=Path, metavar="FILE", help="Log every call, as JSON Lines.")
 @click.option("--shadow", is_flag=True, help="Log what would be refused, and refuse nothing.")
-@with_source
+@partial(with_source, live=True)
 def gateway(policy: Path, source: Source, port: int | None, **options: Any) -> None:
     """Serve another server's tools behind a policy."""
-    if not source.url and not source.command:
-        raise click.UsageError("name a server with --url URL or -- COMMAND")
     try:
         from .gateway import Watcher, serve
     except ImportError:
@@ -144,14 +145,18 @@ def _write_draft(tools: list[Tool], output: Path, force: bool) -> None:
         hint = "; --force replaces it" * isinstance(error, FileExistsError)
         raise Failure(printable(f"{output}: {describe(error)}{hint}")) from None
     for name, why in left_out.items():
-        click.echo(_fit(f"Review '{name}': left out, as {why}.", "    "), err=True)
+        echo(f"Review '{name}': left out, as {why}.", err=True)
+    for tool in tools:
+        if tool.name in policy["tools"] and risk.code_arguments(tool):
+            why = "it runs any code, so it may do what hidden or limited tools do"
+            echo(f"Review '{printable(tool.name, 80)}': listed, but {why}.", err=True)
     counts = (
         f"{len(policy['tools'])} listed, {len(policy['hide'])} hidden, {len(left_out)} left out"
     )
-    click.echo(printable(f"Wrote {output}: {counts}."), err=True)
+    echo(printable(f"Wrote {output}: {counts}."), err=True)
 
 
-def _table(rows: list[dict[str, Any]]) -> str:
+def _print_table(rows: list[dict[str, Any]]) -> None:
     """The riskiest first, after those that need a person's review."""
     rows = sorted(rows, key=lambda row: (row["risk"] != "unknown", -risk.rank(row["category"])))
     cells = [("TOOL", "CATEGORY", "RISK", "EVIDENCE")]
@@ -159,13 +164,13 @@ def _table(rows: list[dict[str, Any]]) -> str:
         (printable(row["name"], 128), row["category"], row["risk"], "; ".join(row["evidence"]))
         for row in rows
     ]
-    width = min(max(len(name) for name, *_ in cells), 36)
-    lines = [
-        _fit(f"{name:{width}}  {category:11}  {level:8}  {printable(why)}", " " * (width + 25))
-        for name, category, level, why in cells
-    ]
+    widest = 36 if sys.stdout.isatty() else sys.maxsize
+    width = max(len(name) for name, *_ in cells if len(name) <= widest)
+    for name, category, level, why in cells:
+        lead = name.ljust(width) if len(name) <= width else f"{name}\n{'':{width}}"
+        echo(f"{lead}  {category:11}  {level:8}  {printable(why)}", width + 25)
     counts = "".join(f", {n} {kind}" for kind, n in Counter(r["category"] for r in rows).items())
-    return "\n".join([*lines, "", _fit(f"{len(rows)} tools{counts}".replace(",", ":", 1), "")])
+    echo(f"\n{len(rows)} tools{counts}".replace(",", ":", 1), 0)
 
 
 def _limit(rule: Limit) -> str:
@@ -173,14 +178,6 @@ def _limit(rule: Limit) -> str:
     parts += [f"counter {rule.counter}"] * bool(rule.counter)
     parts += [f"cost {rule.cost}"] * (rule.cost != 1) + [f"for each {rule.per}"] * bool(rule.per)
     return f"{', '.join(parts)} ({rule.where})"
-
-
-def _fit(line: str, indent: str) -> str:
-    """Wrap for a person. A pipe gets each record on one line."""
-    if not sys.stdout.isatty():
-        return line
-    options: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
-    return textwrap.fill(line, get_terminal_size().columns, subsequent_indent=indent, **options)
 
 
 def _lines(error: Exception) -> str:

@@ -1,17 +1,22 @@
 """Serves FastMCP's proxy behind a guard. Stdout is the protocol's, so all else goes to stderr."""
 
+import asyncio
 import contextlib
 import functools
 import logging
 import os
+import re
+import signal
 import socket
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
 import anyio
 import click
+from fastmcp import FastMCP
 from fastmcp.client.transports import ClientTransport, StdioTransport, StreamableHttpTransport
 from fastmcp.server import create_proxy
 from fastmcp.server.providers.proxy import ProxyClient
@@ -20,9 +25,11 @@ from mcp.server.context import CallNext, ServerRequestContext
 from .._adapters.wrapping import need
 from .._decision import PolicyError
 from .._guard import Guard
-from .source import Failure, Source, describe
+from .output import Failure
+from .source import Source, describe
 
 _HOST = "127.0.0.1"
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 
 
 class Watcher:
@@ -60,7 +67,12 @@ class _OneLine(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info and record.exc_info[1]
-        _say(self._source, record.getMessage() + (f": {describe(error)}" if error else ""))
+        text = record.getMessage() + (f": {describe(error)}" if error else "")
+        if record.name == "mcpguard":  # JSON, which a cut or a masked number would break
+            event = _JSON_STRING.sub(lambda string: self._source.safe(string[0], None), text)
+            click.echo(f"mcpguard: {event}", err=True)
+        else:
+            _say(self._source, text)
 
 
 def serve(guard: Guard, watcher: Watcher, source: Source, port: int | None) -> None:
@@ -84,22 +96,50 @@ async def _serve(
     proxy = guard.wrap(create_proxy(client, name="mcpguard", provider_error_strategy="raise"))
     # FastMCP's own middleware runs after the guard, which would judge one call by the old policy.
     need(proxy, "_mcp_server.middleware").insert(0, refresh)
-    async with guard, contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(upstream.close)
-        if listener is None:
-            await proxy.run_stdio_async(show_banner=False)
-        else:
-            port = listener.getsockname()[1]
-            _say(source, f"serving at http://{_HOST}:{port}/mcp")
-            await proxy.run_http_async(
-                show_banner=False,
-                host=_HOST,
-                port=port,
-                path="/mcp",
-                sockets=[listener],
-                host_origin_protection=True,
-                uvicorn_config={"log_config": None},
-            )
+    # The SDK reads stdin in a thread that cannot be cancelled, and a normal exit waits for it.
+    with _signals(leave=sys.exit if listener else os._exit) as signalled:
+        async with guard, contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(upstream.close)
+            serving = asyncio.create_task(_run(proxy, source, listener))
+            await asyncio.wait([serving, signalled], return_when=asyncio.FIRST_COMPLETED)
+            if not serving.cancel():
+                serving.result()
+
+
+async def _run(proxy: FastMCP, source: Source, listener: socket.socket | None) -> None:
+    if listener is None:
+        return await proxy.run_stdio_async(show_banner=False)
+    port = listener.getsockname()[1]
+    _say(source, f"serving at http://{_HOST}:{port}/mcp")
+    await proxy.run_http_async(
+        show_banner=False,
+        host=_HOST,
+        port=port,
+        path="/mcp",
+        sockets=[listener],
+        host_origin_protection=True,
+        uvicorn_config={"log_config": None},
+    )
+
+
+@contextlib.contextmanager
+def _signals(leave: Callable[[int], object]) -> Iterator[asyncio.Future[None]]:
+    """Tell the block of SIGINT or SIGTERM, and leave once it has ended the upstream server."""
+    loop = asyncio.get_running_loop()
+    signalled, caught = loop.create_future(), []
+
+    def catch(number: int, _: object) -> None:
+        caught.append(number)
+        loop.call_soon_threadsafe(signalled.cancel)
+
+    before = {number: signal.signal(number, catch) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield signalled
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        if caught:
+            leave(128 + caught[0])
 
 
 def _transport(source: Source, stderr: TextIO) -> ClientTransport:

@@ -20,6 +20,7 @@ import pydantic
 
 from .._advisor.catalog import read_tools
 from .._text import MASK, printable
+from .output import Failure
 
 MAX_PAGES = 1_000
 
@@ -29,10 +30,6 @@ _WORDINGS = {
     anyio.BrokenResourceError: "Connection closed",
     pydantic.ValidationError: "its answer is not a valid MCP message",
 }
-
-
-class Failure(click.ClickException):
-    exit_code = 2
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,7 +52,7 @@ class Source:
             raise Failure(self.safe(f"{self.file or 'the server'}: {describe(error)}")) from None
         return listing
 
-    def safe(self, text: str) -> str:
+    def safe(self, text: str, limit: int | None = 1_000) -> str:
         """One printable line, without the credentials that headers and URLs carry."""
         secrets = [part for value in self.headers.values() for part in (value, *value.split()[1:])]
         url = urlsplit(self.url or "")
@@ -64,7 +61,7 @@ class Source:
             # A short value, such as "1", is masked only where it stands alone.
             pattern = r"(?<![\w.]){}(?!\w)" if len(secret) < 6 else "{}"
             text = re.sub(pattern.format(re.escape(secret)), MASK, text)
-        return printable(text, 1_000)
+        return printable(text, limit)
 
     @staticmethod
     def _load(file: Path) -> Any:
@@ -149,10 +146,13 @@ def _url(text: str) -> str:
     raise click.BadParameter("expected an http:// or https:// URL")
 
 
-def with_source(function: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the options that name a SOURCE, and pass it one `source`."""
+def with_source(function: Callable[..., None], *, live: bool = False) -> Callable[..., None]:
+    """Give a command the options that name a SOURCE, and pass it one `source`. A command that
+    needs a `live` server does not offer --tools."""
 
-    @click.option("--tools", "file", type=Path, metavar="FILE", help="A saved tools/list result.")
+    @click.option(
+        "--tools", "file", type=Path, metavar="FILE", hidden=live, help="A saved tools/list result."
+    )
     @click.option("--url", type=_url, metavar="URL", help="A server's Streamable HTTP endpoint.")
     @click.option("--header", multiple=True, metavar="'NAME: VALUE'", help="Sent to --url.")
     @click.option(
@@ -172,6 +172,10 @@ def with_source(function: Callable[..., None]) -> Callable[..., None]:
         command: tuple[str, ...],
         **options: Any,
     ) -> None:
+        if live and not url and not command:
+            raise click.UsageError("name a server with --url URL or -- COMMAND")
+        if not live and command and command[0].lower().endswith(".json"):
+            raise click.UsageError(printable(f"for a saved tool list, write --tools {command[0]}"))
         if sum(map(bool, (file, url, command))) > 1:
             raise click.UsageError("give only one of --tools, --url and -- COMMAND")
         matches = [match for text in header if (match := _HEADER.fullmatch(text))]
