@@ -1,11 +1,13 @@
 """What rules see of a handler's parameters: aliases, defaults, secrets and look-alike types."""
 
+import dataclasses
 import enum
 from typing import Annotated
 
 import pytest
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, SecretStr
 from pydantic.alias_generators import to_camel
+from typing_extensions import TypedDict
 
 from mcpguard import Guard, PolicyError, PolicyViolation
 from peers import Server, connect, text
@@ -118,3 +120,45 @@ async def test_a_type_from_the_users_own_agents_package_is_an_argument():
 
     with pytest.raises(PolicyViolation):
         await run(runtime.HOST)
+
+
+@dataclasses.dataclass
+class Plain:
+    vm_id: int
+    size: int = 1
+
+
+class Holder(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel)
+    target: Plain
+
+
+class Row(TypedDict):
+    vm_id: Annotated[int, Field(validation_alias=AliasChoices("vmId", "id"))]
+
+
+@pytest.mark.parametrize(("kind", "path"), [(Holder, "args.spec.target"), (Row, "args.spec")])
+async def test_an_alias_that_the_value_forgets_is_never_passed_over(kind, path):
+    async def stop(spec: kind): ...
+
+    with pytest.raises(PolicyError, match="names an alias"):
+        Guard().deny_if(f"{path}.vmId", "eq", 105)(stop)
+    guard = Guard()
+    guard.all_tools.deny_if(f"{path}.size", "eq", 105)
+    guarded = guard.protect()(stop)
+    await guarded({})
+    guard.all_tools.deny_if(f"{path}.vmId", "eq", 105)
+    with pytest.raises(PolicyViolation, match="cannot be enforced"):
+        await guarded({})
+
+
+async def test_a_rule_by_name_may_use_either_name_of_a_parameter():
+    guard = Guard()
+    guard.all_tools.deny_if("args.vmid", "eq", 105)
+
+    @guard.protect()
+    async def stop(vmid: Annotated[int, Field(alias="vmId")]): ...
+
+    await stop(vmid=200)
+    with pytest.raises(PolicyViolation):
+        await stop(vmid=105)

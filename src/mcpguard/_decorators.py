@@ -35,6 +35,7 @@ _HOST_ERRORS = (
     ("pydantic_ai.exceptions", "ToolFailed"),
     ("langchain_core.tools.base", "ToolException"),
 )
+_LOST = "names an alias, which only pydantic's own models and dataclasses keep"
 
 
 class Decorator:
@@ -57,10 +58,20 @@ class Decorator:
 class Handler(Decorated):
     owner: Pipeline
     function: Callable[..., Any]
+    signature: Signature
     covers: tuple[Callable[..., Any], ...]
     """The function and the earlier wrappers: a server that holds one of them misses a rule."""
     flags: tuple[str, ...] = ()
     wrapper: Callable[..., Any] | None = None
+
+    def fitted(self, rule: Rule) -> Rule:
+        if not any(rules.paths_of(rule)):
+            return rule
+        fitted: Rule = rules.renamed(rule, self.signature.spellings)
+        for path in filter(self.signature.loses, rules.paths_of(fitted)):
+            where = f"{rule.where}: {path} {_LOST}"
+            return rules.Deny(reason="A rule on this tool cannot be enforced", where=where)
+        return fitted
 
 
 def handlers_on(function: object, pipeline: Pipeline) -> Iterator[Handler]:
@@ -98,13 +109,14 @@ def decorate(
         (*([_bound(rule, signature)] if rule else []), *(earlier.rules if earlier else ())),
         pipeline,
         function,
+        signature,
         covers,
         named=bool(name or (earlier and earlier.named)),
     )
     if not pipeline.shadow:
         wanted = pipeline.policy.plan(handler.name, (handler,)).flags
         handler.flags = tuple(flag for flag in wanted if flag not in signature.names)
-    handler.wrapper = wrapper = _wrapper(pipeline, handler, signature)
+    handler.wrapper = wrapper = _wrapper(pipeline, handler)
     wrapper.__dict__["__mcpguard__"] = handler
     if handler.flags:
         shown = wrapper.__dict__["__signature__"] = signature.with_flags(handler.flags)
@@ -126,13 +138,15 @@ def _violation_class(*hosts: type) -> type[PolicyViolation]:
 
 
 def _bound(rule: Rule, signature: Signature) -> Rule:
-    bound: Rule = rules.renamed(rule, signature.aliases)
+    bound: Rule = rules.renamed(rule, {n: (a,) for n, a in signature.aliases.items()})
     for path in () if signature.open_ended else rules.paths_of(bound):
         if path.steps[0] not in (*signature.names, "*"):
             hint = suggest(path.steps[0], signature.names)
             raise PolicyError(f"{rule.where}: {path} names no parameter; {hint}")
         if len(path.steps) > 1 and signature.lacks(path):
             raise PolicyError(f"{rule.where}: {path} names no field; use the names in the schema")
+        if signature.loses(path):
+            raise PolicyError(f"{rule.where}: {path} {_LOST}")
     if isinstance(rule, rules.Confirm) and not (
         rule.flag in signature.names or rule.flag.isidentifier()
     ):
@@ -156,8 +170,8 @@ class _HandlerRoute(LocalRoute):
         return await self._outer.ask(call, timeout)
 
 
-def _wrapper(pipeline: Pipeline, handler: Handler, signature: Signature) -> Callable[..., Any]:
-    function, key = handler.function, (handler.name, (handler,))
+def _wrapper(pipeline: Pipeline, handler: Handler) -> Callable[..., Any]:
+    function, signature, key = handler.function, handler.signature, (handler.name, (handler,))
     invoke = function if inspect.iscoroutinefunction(function) else _in_thread(function)
     alone = _HandlerRoute(signature, Route())
     # With someone else's decorator between two of ours, the inner one must know this call.

@@ -36,11 +36,12 @@ class Running:
     """The admitted arguments, in a copy that no middleware can reach."""
     serving: bool = False
     """Whether a wrapped server is still at work on it. A task may outlive the call."""
+    behind: tuple[Hashable, ...] = ()
 
     def has(self, arguments: Any) -> bool:
         """Whether these are still its arguments, but for flags that another guard has dropped."""
         given, flags = arguments or {}, self.attempt.added_flags
-        if flags and isinstance(given, dict):
+        if flags and isinstance(given, dict) and isinstance(self.checked, dict):
             return _without(self.checked, flags) == _without(given, flags)
         return bool(self.checked == given)
 
@@ -49,6 +50,7 @@ class Running:
         if check not in self.ahead:
             return None
         self.ahead.remove(check)
+        self.behind += (check,)
         return self.attempt
 
 

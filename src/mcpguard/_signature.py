@@ -1,11 +1,13 @@
 """What a decorated function takes: which parameters are the model's arguments, and their schema."""
 
+import contextlib
 import functools
 import inspect
 import re
+import sys
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from inspect import Parameter
 from typing import Annotated, Any
 
@@ -22,6 +24,7 @@ _HOSTS = re.compile(
     r"|lang(chain|graph)\w*)\b"
 )
 _INJECTED = re.compile("Context|Runtime|RunnableConfig|CallbackManager|Injected|Depend|Resolve")
+_NO_SCHEMA = pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation
 
 # Unvalidated, so that "yes" reaches the rule as it was sent.
 _FLAG = Annotated[
@@ -102,17 +105,39 @@ class Signature:
 
     @functools.cached_property
     def schema(self) -> Schema:
+        return self._model.model_json_schema()
+
+    @functools.cached_property
+    def spellings(self) -> dict[str, tuple[str, ...]]:
+        """Other names under which a framework may list an argument, and its path here."""
+        found: dict[str, tuple[str, ...]] = {name: (alias,) for name, alias in self.aliases.items()}
+        # Pydantic AI lists the fields of a lone model in its place.
+        if len(self.names) == 1 and "pydantic_ai" in sys.modules:
+            with contextlib.suppress(*_NO_SCHEMA):
+                for node in Path((self.names[0],)).declared(self.schema):
+                    fields = node.get("properties", {}).keys() - {*self.names}
+                    found |= {field: (self.names[0], field) for field in fields}
+        return found
+
+    def loses(self, path: Path) -> bool:
+        """Whether the path names an alias that is gone by the time the function gets the value."""
+        with contextlib.suppress(*_NO_SCHEMA):
+            inner = {*path.steps[1:]}
+            return bool(inner and inner & {*_lost_aliases(self._model.__pydantic_core_schema__)})
+        return False
+
+    def lacks(self, path: Path) -> bool:
+        """Whether the parameters' types show that the path leads nowhere."""
+        with contextlib.suppress(*_NO_SCHEMA):
+            return not path.declared(self.schema)
+        return False
+
+    @functools.cached_property
+    def _model(self) -> type[pydantic.BaseModel]:
         named = enumerate(zip(self.names, self._own.values(), strict=True))
         fields: dict[str, Any] = {f"field_{i}": self._field(name, p) for i, (name, p) in named}
         model: type[pydantic.BaseModel] = pydantic.create_model("Arguments", **fields)
-        return model.model_json_schema()
-
-    def lacks(self, path: Path) -> bool:
-        """Whether the parameters' types show that this path leads nowhere."""
-        try:
-            return not path.declared(self.schema)
-        except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation):
-            return False  # a type with no schema says nothing
+        return model
 
     def _field(self, name: str, parameter: Parameter) -> tuple[Any, Any]:
         kind: Any = Any if parameter.annotation is parameter.empty else parameter.annotation
@@ -123,6 +148,20 @@ class Signature:
         default: Any = None if parameter.name in self._defaults else ...
         default = parameter.default if isinstance(parameter.default, FieldInfo) else default
         return Annotated[kind, pydantic.Field(alias=name)], default
+
+
+def _lost_aliases(node: Any, name: object = None, plain: bool = False) -> Iterator[str]:
+    """In a core schema, those of standard dataclasses and typed dicts: values do not know them."""
+    if isinstance(node, list):
+        node = dict(enumerate(node))
+    if not isinstance(node, dict):
+        return
+    if node.get("type") in ("model", "dataclass", "typed-dict"):
+        plain = not hasattr(node.get("cls"), "__pydantic_fields__")
+    if plain and (alias := node.get("validation_alias")) not in (None, node.get("name", name)):
+        yield alias if isinstance(alias, str) else alias[0][0]
+    for key, child in node.items():
+        yield from _lost_aliases(child, key, plain)
 
 
 def _resolved(annotation: Any, scope: dict[str, Any]) -> Any:

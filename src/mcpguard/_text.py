@@ -21,7 +21,9 @@ _NAMES_A_SECRET = ("name", "path", "file")  # secret_name says which, and is non
 _USER = r"://[^\s:/?#\\]*:(?!\d*[?#\\])"  # but not a host and port, with an "@" in the query
 _ANY_PASSWORD = re.compile(rf"({_USER})[^\s/]+@")
 # A mask must not hide from a person what they approve. In longer text, these signs can end a URL.
-PLAIN_PASSWORD = re.compile(rf"""((^[\w+.:-]{{1,40}})?{_USER})(?(2)[^\s/]+|[^\s/'"`;&|$()<>]+)@""")
+PLAIN_PASSWORD = re.compile(
+    rf"""((^[\w+.:-]{{1,40}})?{_USER})(?(2)[^\s/?#\\]+|[^\s/?#\\'"`;&|$()<>]+)@"""
+)
 
 
 def printable(text: str, limit: int | None = None) -> str:

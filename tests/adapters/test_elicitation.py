@@ -195,6 +195,24 @@ async def test_a_yes_is_good_once_on_any_worker(redis_url):
 
 
 @needs_mcp2
+async def test_so_it_is_behind_a_second_guard(redis_url):
+    (first, _), (second, ran) = lab(), lab()
+    async with Guard(storage=redis_url) as inner, Guard(storage=redis_url, name="outer") as outer:
+        inner.tools("destroy").require_approval()
+        for server in first, second:
+            outer.wrap(inner.wrap(server))
+        async with (
+            peers.connect(first, elicitation_callback=person()) as one,
+            peers.connect(second, elicitation_callback=person()) as two,
+        ):
+            state, yes = await question(one)
+            assert code(await two.round("destroy", ARGUMENTS, state, yes)) == "ok"
+            with pytest.raises(Exception, match="Invalid or expired"):  # a tool would get the rest
+                await two.round("destroy", ARGUMENTS, f"mcpguard.1.paid.1.{'0' * 32}.{state}", yes)
+    assert len(ran) == 1
+
+
+@needs_mcp2
 @pytest.mark.parametrize("mode", ["deny", "allow", "local"])
 async def test_without_its_storage_a_server_neither_asks_nor_takes_an_answer(tmp_path, mode):
     guard = Guard(storage=f"redis+unix://{tmp_path}/none", on_storage_error=mode)

@@ -12,6 +12,8 @@ from fastmcp.server import create_proxy  # noqa: E402
 from fastmcp.server.middleware import Middleware  # noqa: E402
 from fastmcp.server.middleware.error_handling import RetryMiddleware  # noqa: E402
 from fastmcp.server.providers.addressing import hashed_backend_name  # noqa: E402
+from fastmcp.server.transforms import ToolTransform  # noqa: E402
+from fastmcp.tools.tool_transform import ToolTransformConfig  # noqa: E402
 
 
 class Agent(Peer):
@@ -284,3 +286,19 @@ async def test_a_retry_by_middleware_is_confirmed_and_charged_again():
     async with Agent(guard.wrap(server)) as agent:
         assert (await agent.call("flaky", confirm=True))["isError"]
     assert len(runs) == 2
+
+
+async def test_decorators_count_behind_a_renaming():
+    events, server = [], FastMCP("s")
+    guard = Guard(default="deny", audit=events.append)
+
+    @server.tool
+    @guard.allow()
+    @guard.quota(1, "day")
+    async def stop() -> None: ...
+
+    server.add_transform(ToolTransform({"stop": ToolTransformConfig(name="halt")}))
+    async with Agent(guard.wrap(server)) as agent:
+        assert list(await agent.tools()) == ["halt"]
+        assert [await agent.code("halt") for _ in range(2)] == ["ok", "rate_limited"]
+    assert [event["tool"] for event in events] == ["halt"] * 2

@@ -1,6 +1,7 @@
 """One call through several layers: other names, other guards, other tools and tasks."""
 
 import asyncio
+import functools
 import json
 
 import pytest
@@ -156,3 +157,41 @@ async def test_a_client_guard_without_its_storage_passes_a_servers_question_on(t
         guard.wrap(peer.client)
         assert await peer.code("reboot", vmid=1) == "ok"
     assert ran == [("reboot", 1)]
+
+
+async def test_a_tool_confirms_nothing_for_its_namesake_on_another_server():
+    guard, front, back = Guard(), Server("front"), Server("back")
+
+    @back.tool(name="stop")
+    @guard.require_confirm()
+    async def real(vmid: int) -> None: ...
+
+    @front.tool()
+    @guard.quota(9, "day")
+    async def stop(vmid: int) -> None:
+        await back.call_tool("stop", {"vmid": vmid})
+
+    guard.wrap(back)
+    async with connect(guard.wrap(front)) as peer:
+        assert "boolean true" in text(await peer.call("stop", vmid=1))
+
+
+async def test_a_handler_with_a_foreign_decorator_can_call_the_server():
+    guard, (server, ran) = Guard(), lab()
+
+    def foreign(function):
+        @functools.wraps(function)
+        async def wrapper(**arguments):
+            return await function(**arguments)
+
+        return wrapper
+
+    @server.tool()
+    @guard.require_confirm()
+    @foreign
+    @guard.quota(9, "day")
+    async def via() -> None:
+        await server.call_tool("status", {"vmid": 1})
+
+    async with connect(guard.wrap(server)) as peer:
+        assert (await peer.code("via", confirm=True), ran) == ("ok", [("status", 1)])

@@ -2,6 +2,7 @@ import copy
 
 import fastmcp
 import pytest
+from pydantic import BaseModel
 from pydantic_ai import (
     Agent,
     ApprovalRequired,
@@ -161,3 +162,18 @@ async def test_the_manual(guard, lab):
 
 def test_importing_mcpguard_leaves_the_framework_alone():
     scenario.assert_not_imported("pydantic_ai", "fastmcp")
+
+
+async def test_a_rule_by_name_reads_the_fields_of_a_lone_model(guard):
+    class Spec(BaseModel):
+        vmid: int
+
+    guard.tools("stop").deny_if("args.vmid", "eq", 105)
+
+    @guard.protect()
+    def stop(spec: Spec) -> str:
+        return "stopped"
+
+    script = Script(("stop", {"vmid": 105}), ("stop", {"vmid": 200}))
+    await Agent(scripted(script), tools=[stop]).run("go")
+    assert script.refused == [True, False]

@@ -17,11 +17,12 @@ from policy.helpers import nested
         ({"name": "API_KEY", "value": "x"}, '{"name": "API_KEY", "value": "[masked]"}'),
         ({"a": '{"token":"x"}'}, r'{"a": "{\"token\": \"[masked]\"}"}'),
         ({"a": "redis://me:x@db"}, '{"a": "redis://me:[masked]@db"}'),
-        ({"a": "db://me@corp:p@$s#@db"}, '{"a": "db://me@corp:[masked]@db"}'),
+        ({"a": "db://me@corp:p@$s@db"}, '{"a": "db://me@corp:[masked]@db"}'),
         ({"a": "psql db://me:x@db"}, '{"a": "psql db://me:[masked]@db"}'),
         ({"Name": "TOKEN", "Value": "x"}, '{"Name": "TOKEN", "Value": "[masked]"}'),
         # A mask hides nothing that the person must know.
         ({"a": "https://bad:443?q#@good/"}, '{"a": "https://bad:443?q#@good/"}'),
+        ({"a": "https://u:p@bad#@good/"}, '{"a": "https://u:[masked]@bad#@good/"}'),
         ({"a": "echo x://u:;reboot;@h"}, '{"a": "echo x://u:;reboot;@h"}'),
         ({"secret_name": "prod"}, '{"secret_name": "prod"}'),
         ({"a": "\x1b[2J\u202e\n"}, r'{"a": "\u001b[2J\u202e\n"}'),

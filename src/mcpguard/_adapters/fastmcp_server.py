@@ -8,6 +8,7 @@ from fastmcp.server import dependencies
 from fastmcp.server.providers.addressing import parse_hashed_backend_name
 from fastmcp.server.providers.proxy import FastMCPProxy
 from fastmcp.tools import ToolResult
+from fastmcp.tools.tool_transform import TransformedTool
 from fastmcp.utilities.versions import VersionSpec
 
 from .._decision import Decision
@@ -88,14 +89,22 @@ def _functions(provider: Any) -> Iterator[object]:
 
 
 async def _followed(tool: Any) -> Registered:
-    """A tool under the name that clients see, with the function behind its mounts."""
+    """A tool under the name that clients see, with the function behind its mounts and renamings."""
     found = Registered(tool.name, tool.parameters, None)
-    while (child := getattr(tool, "_server", None)) is not None:
-        found.mounts += ((child, tool._original_name),)
-        version = VersionSpec(eq=tool.version) if tool.version else None
-        tool = await child.get_tool(tool._original_name, version=version)
-    found.function = getattr(tool, "fn", None)
-    return found
+    while True:
+        if (child := getattr(tool, "_server", None)) is not None:
+            found.mounts += ((child, tool._original_name),)
+            version = VersionSpec(eq=tool.version) if tool.version else None
+            tool = await child.get_tool(tool._original_name, version=version)
+        elif isinstance(tool, TransformedTool) and _passes_on(tool):
+            tool = tool.parent_tool
+        else:
+            found.function = getattr(tool, "fn", None)
+            return found
+
+
+def _passes_on(tool: TransformedTool) -> bool:
+    return tool.fn is tool.forwarding_fn and not tool.transform_args
 
 
 def _version(meta: Any) -> VersionSpec | None:

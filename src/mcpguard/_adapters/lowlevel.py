@@ -13,18 +13,18 @@ from .rounds import is_question
 from .served import Served
 from .session import MCP2
 from .wire import Json
-from .wrapping import add_layer, need
+from .wrapping import add_layer, enforcing, need
 
 
 def install(server: Any, served: Served) -> None:
     served.check_decorators()
     if MCP2:
-        _add_middleware(need(server, "middleware"), served)
+        _add_middleware(server, served)
     else:
         server.request_handlers = _Handlers(need(server, "request_handlers"), served)
 
 
-def _add_middleware(layers: list[Any], served: Served) -> None:
+def _add_middleware(server: Any, served: Served) -> None:
     async def guard(context: Any, call_next: Any) -> Any:
         if context.method == "tools/list" and context.request_id is not None:
             return await served.listed(wire.dumped(await call_next(context)))
@@ -42,27 +42,31 @@ def _add_middleware(layers: list[Any], served: Served) -> None:
 
         return await served.call(context, params, send, page)
 
-    add_layer(layers, guard)
+    add_layer(layers := need(server, "middleware"), guard)
     for i, layer in enumerate(layers):
         if type(layer).__name__ == "RequestStateBoundary" and not served.pipeline.shadow:
-            layers[i] = _unsealed_questions(layer)
+            layers[i] = _unsealed_questions(layer, server)
 
 
-def _unsealed_questions(boundary: Any) -> Any:
+def _unsealed_questions(boundary: Any, server: Any) -> Any:
     """The SDK seals state with a key and a time limit of this process. An approval's ticket needs
     no seal, and must be good on any worker for as long as its rule says."""
+
+    def asks(message: Json) -> bool:
+        state = message.get("requestState")
+        return state is not None and is_question(state, len(enforcing(server)))
 
     async def layer(context: Any, call_next: Any) -> Any:
         if context.method != "tools/call" or not isinstance(params := context.params, dict):
             return await boundary(context, call_next)
-        if answered := "requestState" in params and is_question(params["requestState"]):
+        if answered := asks(params):
             context = _changed(context, params={**params, "requestState": None})
         question = None
 
         async def inside(context: Any) -> Any:
             nonlocal question
             result = await call_next(_changed(context, params=params) if answered else context)
-            if isinstance(result, dict) and is_question(result.get("requestState")):
+            if isinstance(result, dict) and asks(result):
                 question, result = result, {}
             return result
 

@@ -10,7 +10,7 @@ from .._audit import outcome_of
 from .._decision import Decision, PolicyError, Refusal, unavailable
 from .._decorators import handlers_on, violation
 from .._log import log
-from .._pipeline import Pipeline, Running
+from .._pipeline import Running
 from .._policy.arguments import snapshot
 from .._policy.paths import Schema
 from .._policy.policy import UNDECORATED, Decorated
@@ -18,7 +18,7 @@ from . import wire
 from .inbound import Inbound, Page
 from .outbound import SECOND_NAME
 from .wire import Json, Send
-from .wrapping import Wrap, wraps_on
+from .wrapping import Wrap, enforcing
 
 
 @dataclass(slots=True)
@@ -40,7 +40,7 @@ class Served:
     def __init__(self, server: Any, wrap: Wrap) -> None:
         wrap.for_server()
         self.server, self.wrap, self.pipeline = server, wrap, wrap.pipeline
-        self._further_in = _enforcing(server)
+        self._further_in = enforcing(server)
 
     async def find(self, name: str, meta: Any) -> Registered | None:
         return None
@@ -87,21 +87,21 @@ class Served:
         run: Callable[[Any], Awaitable[Any]],
     ) -> Any:
         """Returns the tool's result, or the Decision that refuses a call from no other tool."""
-        running = self.pipeline.running.get()
-        outer = running.passing((id(self.server), name)) if running else None
+        running, here = self.pipeline.running.get(), (id(self.server), name)
+        outer = running.passing(here) if running else None
         unchanged = running is not None and running.has(arguments)
         if outer is not None:  # middleware or a mount has changed it
             attempt = outer.again(arguments)
             attempt.tool, attempt.approved = name, outer.approved and unchanged
         elif running is not None:
             attempt = Attempt(name, arguments, running.attempt.caller, running.attempt.route)
-            # Middleware that retries a call no longer has its flag.
-            attempt.confirmed = unchanged and name == running.attempt.tool
+            if unchanged and here in running.behind and name == running.attempt.tool:
+                attempt.confirmed = bool(running.attempt.own_flags)  # a retry, which has lost them
         else:
             route = Inbound(context, None)
             route.local, route.dispatched = self.local, True
             attempt = await route.attempt(self.wrap, name, arguments)
-        ahead = await self._place(attempt, meta) - {(id(self.server), name)}
+        ahead = await self._place(attempt, meta) - {here}
         if outer is not None and outer.tool != attempt.tool:  # this name may want a flag of its own
             attempt.confirmed = bool(outer.own_flags)
         if (refusal := await self.pipeline.judge(attempt)) is not None:
@@ -147,7 +147,7 @@ class Served:
             attempt.added_flags += other.policy.plan(found.name).own_flags(found.schema)
         for server, name_there in found.mounts:
             ahead.add((id(server), name_there))
-            for other in _enforcing(server) - {self.pipeline}:
+            for other in enforcing(server) - {self.pipeline}:
                 attempt.added_flags += other.policy.plan(name_there).own_flags(found.schema)
 
         if decorated:
@@ -165,7 +165,3 @@ class Served:
         except PolicyError as error:
             log.error("guard_error", cause=str(error))
             attempt.fault = Refusal("guard_error", "The guard could not check it")
-
-
-def _enforcing(server: Any) -> set[Pipeline]:
-    return {pipeline for pipeline in wraps_on(server) if not pipeline.shadow}

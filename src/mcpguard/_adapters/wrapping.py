@@ -49,6 +49,10 @@ def wraps_on(target: Any) -> dict[Pipeline, Wrap]:
     return vars(target).get(_MARK) or {}
 
 
+def enforcing(target: Any) -> set[Pipeline]:
+    return {pipeline for pipeline in wraps_on(target) if not pipeline.shadow}
+
+
 def need(target: Any, path: str) -> Any:
     """An attribute that the guard cannot do without, and that its owner does not promise."""
     found = target

@@ -25,6 +25,10 @@ class Decorated:
     named: bool = field(default=False, kw_only=True)
     """The user gave the name, so its rules follow the function under any other."""
 
+    def fitted(self, rule: Rule) -> Rule:
+        """Any rule on the tool, with its paths as they lead into this function's arguments."""
+        return rule
+
 
 UNDECORATED = (Decorated("", ()),)
 """For a tool whose function is known, and shows no decorator."""
@@ -158,7 +162,8 @@ class Policy:
         for name in {function.name: None for function in decorated if function.named}:
             others = (target for target in self._targets(name) if target not in targets)
             found += [(name, rule) for target in others for _, rule in self._rules.get(target, ())]
-        return found + [attached for target in targets for attached in self._rules.get(target, ())]
+        found += [attached for target in targets for attached in self._rules.get(target, ())]
+        return [(t, decorated[0].fitted(rule)) for t, rule in found] if decorated else found
 
     def _targets(self, tool: str) -> list[str]:
         return ([] if is_pattern(tool) else [tool]) + self._patterns.matching(tool)

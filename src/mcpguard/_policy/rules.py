@@ -155,10 +155,10 @@ def paths_of(rule: Rule) -> Iterator[Path]:
         yield from (path for path in (rule.cost, rule.per) if isinstance(path, Path))
 
 
-def renamed(part: Any, names: Mapping[str, str]) -> Any:
+def renamed(part: Any, names: Mapping[str, tuple[str, ...]]) -> Any:
     """A rule, or a part of one, whose paths start with other argument names."""
     if isinstance(part, Path):
-        return Path((names.get(part.steps[0], part.steps[0]), *part.steps[1:]))
+        return Path(names.get(part.steps[0], part.steps[:1]) + part.steps[1:])
     if type(part) is tuple:
         return tuple(renamed(item, names) for item in part)
     if isinstance(part, Rule | Condition):
