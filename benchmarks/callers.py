@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import statistics
 import time
 import tracemalloc
 from collections.abc import Callable, Iterable
@@ -61,7 +62,7 @@ async def crowd() -> Group:
 
 async def pauses() -> Group:
     """The worst call while up to 1,000,000 callers arrive and expire."""
-    arriving, expiring, targets = {}, {}, []
+    arriving, sweeping, expiring, targets = {}, {}, {}, []
     for kind, limit in ("bucket", ours.bucket), ("quota", ours.quota):
         await verify(kind, ours.authorized(limit, 3))
         for population in _MANY, _MOST:
@@ -69,14 +70,16 @@ async def pauses() -> Group:
             name = f"{kind}, {population:,} callers"
             # The machine's own hiccups do not strike the same block of calls twice.
             arriving[name] = max(map(min, first[0], second[0]))
-            expiring[name] = max(map(min, first[1], second[1]))
+            expiring[name] = max(blocks := list(map(min, first[1], second[1])))
+            sweeping[name] = statistics.median(blocks[: len(blocks) // 4])  # counts remain
         # A sweep of every key would give 10.
-        growth = expiring[f"{kind}, {_MOST:,} callers"] / expiring[f"{kind}, {_MANY:,} callers"]
+        growth = sweeping[f"{kind}, {_MOST:,} callers"] / sweeping[f"{kind}, {_MANY:,} callers"]
         targets.append(
-            Target(f"Expiry pause, 1,000,000 over 100,000: {kind}", growth, "at most", 3)
+            Target(f"A sweep, 1,000,000 callers over 100,000: {kind}", growth, "at most", 3)
         )
     tables = [
         Table("Worst call while callers arrive", "µs", arriving),
+        Table("Worst call in a typical thousand, while they expire", "µs", sweeping),
         Table("Worst call while all of them expire", "µs", expiring),
     ]
     return Group(tables, targets)

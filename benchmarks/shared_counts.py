@@ -109,7 +109,7 @@ async def _lone(setup: _Setup) -> Group:
         ("latency", time.perf_counter, 1.3),
     ):
         batches = {name: functools.partial(_alone, c, clock) for name, c in contenders.items()}
-        cost = await interleave(batches)
+        cost = await interleave(batches, rounds=121)
         tables.append(Table(f"Redis, one caller: {what}", "µs", cost, [peers.FIXED_WINDOW]))
         for kind in _LIMITS:
             ratio = cost[f"mcpguard, {kind}"] / cost[f"bare EVALSHA, {kind}"]

@@ -61,6 +61,13 @@ class Decision:
         return self.allowed
 
 
+def admission(arguments: dict[str, Any], shadow: bool) -> Decision:
+    """An allowed Decision, at a quarter of the cost of a frozen dataclass's constructor."""
+    decision = object.__new__(Decision)
+    vars(decision).update(allowed=True, arguments=arguments, shadow=shadow)
+    return decision
+
+
 class PolicyError(ValueError):
     """A policy or a rule that cannot be enforced as written."""
 

@@ -72,7 +72,9 @@ class Pipeline:
     warned: set[Hashable] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self.quiet = not (self.shadow or self.audit.every_call or self.limiter.remote)
+        self.silent = not (self.shadow or self.audit.every_call)
+        """Whether a call that is admitted leaves no event."""
+        self._hasty = self.silent and not self.limiter.remote
 
     async def judge(self, attempt: Attempt) -> Decision | None:
         """Returns the refusal, which it has logged, or None if the tool may run with
@@ -148,7 +150,7 @@ class Pipeline:
     ) -> dict[str, Any] | None:
         """The same steps, for the usual call: one with nothing to wait for and nothing to log.
         Returns what to forward. None is no verdict: nothing was charged, and `judge` decides."""
-        if not (plan.instant and self.quiet):
+        if not (plan.instant and self._hasty):
             return None
         try:
             if plan.reads_arguments:

@@ -76,8 +76,9 @@ class Signature:
             arguments.update(zip(self._positional, args, strict=False))
             if self._rest:
                 arguments[self._rest] = args[len(self._positional) :]
-        for name in self.injected:
-            arguments.pop(name, None)
+        if self.injected:
+            for name in self.injected:
+                arguments.pop(name, None)
         if self.aliases:
             return {self.aliases.get(name, name): value for name, value in arguments.items()}
         return arguments

@@ -34,13 +34,13 @@ CLEAR = Script(b"return redis.call('DEL', KEYS[1])")
 
 
 class Link:
-    def __init__(self, clients: list[Any], timeout: float, outage: Outage) -> None:
+    def __init__(self, clients: list[Any], cluster: bool, timeout: float, outage: Outage) -> None:
         from redis.exceptions import NoScriptError
 
-        self._no_script = NoScriptError
+        self._no_script, self._cluster = NoScriptError, cluster
         self._clients, self._timeout, self._outage = clients, timeout, outage
         self._loop = asyncio.get_running_loop()
-        self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._slots = asyncio.Semaphore(MAX_CONNECTIONS - (not cluster))
         self._lanes: dict[bytes, collections.deque[_Waiting]] = {}
         self._sending: set[asyncio.Task[Any]] = set()
 
@@ -63,7 +63,10 @@ class Link:
             _fail(queue)
             raise
         finally:
-            self._send_next(lane)
+            if queue:
+                self._send_next(lane)
+            else:
+                del self._lanes[lane]
 
     async def run(self, script: Script, keys: list[bytes], *args: object) -> Any:
         """Any other script, in a round trip of its own."""
@@ -85,16 +88,22 @@ class Link:
     async def _attempt(
         self, script: Script, keys: list[bytes], args: Sequence[object], deadline: float
     ) -> Any:
-        client, rest = self._clients[0], (b"%d" % len(keys), *keys, *args)
+        rest = (b"%d" % len(keys), *keys, *args)
         try:
-            async with asyncio.timeout_at(deadline), self._slots:
-                await client.initialize()  # or redis-py 7 picks a Cluster node at random
-                try:
-                    return await client.execute_command("EVALSHA", script.sha, *rest)
-                except self._no_script:  # it did not run, so this is no second charge
-                    return await client.execute_command("EVAL", script.source, *rest)
+            async with asyncio.timeout_at(deadline):
+                if script is CHARGE and not self._cluster:  # one lane, and so one round trip
+                    return await self._evaluate(script, rest)
+                async with self._slots:
+                    await self._clients[0].initialize()  # or redis-py 7 picks a node at random
+                    return await self._evaluate(script, rest)
         except Exception as error:
             raise self._outage.failed(error) from None
+
+    async def _evaluate(self, script: Script, rest: Sequence[object]) -> Any:
+        try:
+            return await self._clients[0].execute_command("EVALSHA", script.sha, *rest)
+        except self._no_script:  # it did not run, so this is no second charge
+            return await self._clients[0].execute_command("EVAL", script.source, *rest)
 
     def _send_next(self, lane: bytes) -> None:
         """Send the queue in a task of its own, so that one caller's cancellation fails no other."""

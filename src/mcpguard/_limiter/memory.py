@@ -7,8 +7,8 @@ idle keys on each charge.
 
 import heapq
 import threading
+import time
 from collections.abc import Callable, Collection, Sequence
-from math import floor, inf
 from typing import Any
 
 from limits.aio.storage import MemoryStorage
@@ -16,6 +16,7 @@ from limits.aio.storage import MemoryStorage
 from .meters import Charge, Meter, Shortfall, State, idle_at
 
 _SECOND = 1_000_000
+_NEVER = 2**89
 _SWEEP = 16
 _FEW = 1_000
 
@@ -30,17 +31,19 @@ class MemoryCounts(MemoryStorage):
     def __init__(self, clock: Callable[[], float], max_counts: int) -> None:
         super().__init__()
         self.clock, self._max_counts = clock, max_counts
-        self._lock = threading.Lock()
+        own = clock is time.monotonic
+        self._nanoseconds = time.monotonic_ns if own else lambda: round(clock() * 1e6) * 1_000
+        self._lock = threading.RLock()  # cheaper to take than a Lock
         self._states: dict[str, Any] = {}  # each in the shape of its own meter
         self._filed: dict[int, list[str]] = {}
         self._seconds: list[int] = []  # a heap of the keys of _filed
-        self._next_sweep: float = inf
+        self._next_sweep = _NEVER
         self._peak = 0
 
     def charge(self, charges: Sequence[Charge], spend: bool) -> Shortfall | None:
         """Spend all of the charges or none. Their keys must differ."""
         with self._lock:
-            now = floor(self.clock() * 1e6 + 0.5)
+            now = self._nanoseconds() // 1_000
             if now >= self._next_sweep:
                 self._sweep(now)
             after, worst, longest = {}, None, 0
@@ -64,9 +67,10 @@ class MemoryCounts(MemoryStorage):
 
     def spend(self, key: str, meter: Meter, cost: int) -> int:
         """`charge` for one count, which is the usual call. Returns the wait, or 0 once spent."""
-        self._lock.acquire()  # cheaper than `with`, as `floor` is than `round`
+        lock, nanoseconds = self._lock, self._nanoseconds
+        lock.acquire()  # at half the cost of `with`
         try:
-            now = floor(self.clock() * 1e6 + 0.5)
+            now = nanoseconds() // 1_000
             if now >= self._next_sweep:
                 self._sweep(now)
             state = self._states.get(key)
@@ -80,7 +84,7 @@ class MemoryCounts(MemoryStorage):
             self._states[key] = taken
             return 0
         finally:
-            self._lock.release()
+            lock.release()
 
     async def clear(self, key: str) -> None:
         with self._lock:
@@ -113,6 +117,6 @@ class MemoryCounts(MemoryStorage):
                 self._file(key, self._states[key])
         if not keys:
             del self._filed[heapq.heappop(self._seconds)]
-            self._next_sweep = self._seconds[0] * _SECOND if self._seconds else inf
+            self._next_sweep = self._seconds[0] * _SECOND if self._seconds else _NEVER
         if len(self._states) < _FEW < self._peak // 4:  # a dict keeps the table of its peak
             self._states, self._peak = dict(self._states), 0

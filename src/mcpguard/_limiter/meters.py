@@ -3,7 +3,7 @@
 Times are whole microseconds and all sums are integers, since floats get bursts wrong.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 Level = tuple[int, int]
@@ -20,6 +20,10 @@ class _Shape:
     window: int
     size: int
     """The most that can be spent at once."""
+    room: int = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "room", self.size * self.window)
 
     def __str__(self) -> str:
         seconds = self.window / 1e6
@@ -39,15 +43,14 @@ class Bucket(_Shape):
 
     def take(self, state: Level | None, now: int, cost: int) -> Level | int:
         """The state after spending `cost`, or how long to wait until that is possible."""
+        amount = self.amount
+        start, debt = now * amount, cost * self.window
         if state is not None:
             full_at, recorded = state
-            if (owed := full_at - now * recorded) > 0:
-                if owed > (room := (self.size - cost) * self.window):
-                    return -((room - owed) // recorded)
-                if recorded != self.amount:
-                    full_at = now * self.amount + owed
-                return full_at + cost * self.window, self.amount
-        return now * self.amount + cost * self.window, self.amount
+            owed = full_at - (start if recorded == amount else now * recorded)
+            if owed > 0 and (debt := debt + owed) > self.room:
+                return -((self.room - debt) // recorded)
+        return start + debt, amount
 
 
 class Quota(_Shape):

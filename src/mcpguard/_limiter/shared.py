@@ -48,8 +48,9 @@ class SharedTokenBucket(TokenBucket):
     async def charge(self, charges: Sequence[Charge], caller: str, spend: bool) -> Shortfall | None:
         lane, keys, call = self._lane(caller), [], b"[1" if spend else b"[0"
         for key, meter, cost, _ in charges:
-            keys.append(lane + _hashed(key))
-            call += _encoded(meter.kind, meter.amount, meter.window, meter.size, cost)
+            hashed, terms = _encoded(key, meter.kind, meter.amount, meter.window, meter.size, cost)
+            keys.append(lane + hashed)
+            call += terms
         try:
             reply = await self._link().charge(lane, keys, call + b"]")
         except StorageDown:
@@ -100,7 +101,8 @@ class SharedTokenBucket(TokenBucket):
             for old in list(self._links):
                 if old.is_closed():
                     self._links.pop(old, None)
-            link = self._links[loop] = Link(clients_of(storage), self._timeout, self._outage)
+            link = Link(clients_of(storage), self._cluster, self._timeout, self._outage)
+            self._links[loop] = link
         return link
 
 
@@ -115,10 +117,12 @@ def _hashed(text: str) -> bytes:
     return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:32].encode()
 
 
-@functools.lru_cache(maxsize=1024)
-def _encoded(kind: str, amount: int, window: int, size: int, cost: int) -> bytes:
-    """A count for charge.lua. Products that a double cannot hold are divided here."""
+@functools.lru_cache(maxsize=4096)
+def _encoded(
+    key: str, kind: str, amount: int, window: int, size: int, cost: int
+) -> tuple[bytes, bytes]:
+    """A count's key and terms for charge.lua, with products too big for a double divided."""
     if kind == "quota":
-        return b",[%d,%d,%d]" % (amount, cost, window)
+        return _hashed(key), b",[%d,%d,%d]" % (amount, cost, window)
     spans = divmod(cost * window, amount) + divmod(size * window, amount)
-    return b",[%d,%d,%d,%d,%d]" % (amount, *spans)
+    return _hashed(key), b",[%d,%d,%d,%d,%d]" % (amount, *spans)

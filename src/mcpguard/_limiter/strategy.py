@@ -46,7 +46,7 @@ class TokenBucket(RateLimiter):
 
     async def hit(self, item: RateLimitItem, *identifiers: str, cost: int = 1) -> bool:
         last, name, meter = self._last
-        if item is not last or len(identifiers) != 1 or not 0 < cost <= meter.size:
+        if item is not last or len(identifiers) != 1 or cost != 1:
             return await self._fits(item, identifiers, cost, spend=True)
         return not self.memory.spend(f"{name}:{identifiers[0]}", meter, cost)
 

@@ -32,12 +32,13 @@ class Condition:
 
     def judge(self, arguments: dict[str, Any], quantifier: Quantifier, local: bool) -> bool:
         """With `all`, whether it holds for `require`; with `any`, whether `deny_if` matches."""
-        test, answers = self.comparison.test, []
+        test = self.comparison.test
         if self.only is not None:  # the usual case: one number or flag at the top level
             value = arguments.get(self.only)
             if type(value) in _PLAIN and (answer := test(value, quantifier, local)) is not None:
                 return answer
         # No short cut: one value that cannot be judged refuses the call, whatever the others say.
+        answers = []
         for path in self.paths:
             for value in path.values(arguments):
                 answer = (

@@ -22,18 +22,17 @@ class Counts:
         self._overlap = len({name for name, _ in self._named}) < len(limits)
         self.priced = any(isinstance(rule.cost, Path) for rule in self.limits)
         self.by_session = any(rule.scope == "session" for rule in self.limits)
-        self.sole: Charge | None = None
-        """For the usual tool, with one plain limit: its charge, whose key lacks the caller."""
-        if len(limits) == 1 and not self.priced:
-            ((name, rule),) = self._named
-            if rule.scope == "caller" and rule.per is None and (cost := _cost(rule, {})):
-                self.sole = _key(name, rule.scope, "", None, None), rule.meter, cost, rule
+        self._plain: list[Charge] | None = None
+        """The usual limits, fixed and by caller: their charges, whose keys lack the caller."""
+        if not self._overlap and all(map(_is_plain, self.limits)):
+            self._plain = self.charges({}, "", None, None)
+        self.sole = self._plain[0] if self._plain and len(self._plain) == 1 else None
 
     def charges(
         self, arguments: dict[str, Any], caller: str, session: str | None, schema: Schema | None
     ) -> list[Charge]:
-        if (sole := self.sole) and len(caller) <= LONGEST_PLAIN_CALLER:
-            return [(sole[0] + caller, sole[1], sole[2], sole[3])]
+        if self._plain is not None and len(caller) <= LONGEST_PLAIN_CALLER:
+            return [(key + caller, meter, cost, rule) for key, meter, cost, rule in self._plain]
         charges = []
         for name, rule in self._named:
             try:
@@ -59,6 +58,10 @@ def rate_limited(charge: Charge, wait: int | None) -> Refusal:
     if isinstance(rule.cost, Path):  # a smaller call may yet fit
         reason = f"The limit of {meter} has too little left for this {rule.cost}"
     return Refusal("rate_limited", rule.reason or reason, rule.where, wait / 1e6)
+
+
+def _is_plain(rule: Limit) -> bool:
+    return rule.scope == "caller" and rule.per is None and isinstance(rule.cost, int)
 
 
 def _name(tool: str | None, rule: Limit) -> str:

@@ -10,6 +10,7 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pydantic_core
@@ -32,7 +33,8 @@ Test = Callable[[Any, Quantifier, bool], bool | None]
 """Takes the value, the quantifier, and whether the tool runs on this side."""
 
 
-class Comparison(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Comparison:
     test: Test
     types: tuple[str, ...]
     """The JSON types that the test can judge."""

@@ -89,12 +89,8 @@ class Plan:
                         raise _invalid(rule, rule.reason or demand)
         except Unjudgeable as problem:
             raise _invalid(rule, str(problem)) from None
-        for rule in self.validates:
-            if wrong := rule.check(arguments):
-                raise _invalid(rule, rule.reason or wrong)
-        for rule in self.own:
-            if wrong := self._against_own(rule, arguments, schema):
-                raise _invalid(rule, rule.reason or wrong)
+        if self.validates or self.own:
+            self._validate(arguments, schema)
 
     def approvals_for(self, arguments: dict[str, Any], local: bool) -> list[Approval]:
         """The approval rules whose conditions match."""
@@ -129,6 +125,14 @@ class Plan:
         return (
             {**schema, "properties": (schema.get("properties") or {}) | added} if added else schema
         )
+
+    def _validate(self, arguments: dict[str, Any], schema: Schema | None) -> None:
+        for rule in self.validates:
+            if wrong := rule.check(arguments):
+                raise _invalid(rule, rule.reason or wrong)
+        for own in self.own:
+            if wrong := self._against_own(own, arguments, schema):
+                raise _invalid(own, own.reason or wrong)
 
     def _against_own(
         self, rule: ValidateOwn, arguments: dict[str, Any], schema: Schema | None
