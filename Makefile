@@ -39,6 +39,9 @@ $(UV):
 	@$(PYTHON) -m venv .venvs/uv
 	@.venvs/uv/bin/pip install --quiet --disable-pip-version-check uv
 
+# The tests start these in many subprocesses.
+.venvs/mcp2/ready .venvs/time-server/ready: export UV_COMPILE_BYTECODE = 1
+
 .venvs/%/ready: pyproject.toml | $(UV)
 	@$(UV) venv --quiet --clear --python $(PYTHON) .venvs/$*
 	@$(UV) pip install --quiet --python .venvs/$* --editable . --group $*
