@@ -1,41 +1,20 @@
-"""Guards a function: stacked decorators become one wrapper, which makes one decision."""
+"""Puts a rule on a function, and checks that it can work there. Stacked decorators become one
+handler."""
 
-import copy
-import dataclasses
-import functools
 import inspect
-import sys
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, TypeVar, overload
 
-import anyio.to_thread
-import pydantic
-
-from ._attempt import ANONYMOUS, Attempt, LocalRoute, Route
-from ._audit import outcome_of
-from ._decision import Call, Decision, PolicyError, PolicyViolation
-from ._identity import ambient_principal
-from ._pipeline import Pipeline, Running
+from ._decision import PolicyError
+from ._handler import LOST_ALIAS, Handler, guarding, handlers_on, layers
+from ._pipeline import Pipeline
 from ._policy import rules
-from ._policy.paths import Schema
-from ._policy.plan import Plan
-from ._policy.policy import Decorated
 from ._policy.rules import Rule
 from ._signature import Signature
 from ._text import suggest
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-# Each host shows the model the message of its own error class, and masks any other.
-_HOST_ERRORS = (
-    ("mcp.server.mcpserver.exceptions", "ToolError"),
-    ("mcp.server.fastmcp.exceptions", "ToolError"),
-    ("fastmcp.exceptions", "ToolError"),
-    ("pydantic_ai.exceptions", "ToolFailed"),
-    ("langchain_core.tools.base", "ToolException"),
-)
-_LOST = "names an alias, which only pydantic's own models and dataclasses keep"
 
 
 class Decorator:
@@ -54,41 +33,6 @@ class Decorator:
         return self._apply(function)
 
 
-@dataclasses.dataclass(eq=False)
-class Handler(Decorated):
-    owner: Pipeline
-    function: Callable[..., Any]
-    signature: Signature
-    covers: tuple[Callable[..., Any], ...]
-    """The function and the earlier wrappers: a server that holds one of them misses a rule."""
-    flags: tuple[str, ...] = ()
-    wrapper: Callable[..., Any] | None = None
-
-    def fitted(self, rule: Rule) -> Rule:
-        if not any(rules.paths_of(rule)):
-            return rule
-        fitted: Rule = rules.renamed(rule, self.signature.spellings)
-        for path in filter(self.signature.loses, rules.paths_of(fitted)):
-            where = f"{rule.where}: {path} {_LOST}"
-            return rules.Deny(reason="A rule on this tool cannot be enforced", where=where)
-        return fitted
-
-
-def handlers_on(function: object, pipeline: Pipeline) -> Iterator[Handler]:
-    """This guard's wrappers round a function, outermost first."""
-    for layer in _layers(function):
-        handler = getattr(layer, "__mcpguard__", None)
-        # functools.wraps copies the attribute to other people's wrappers.
-        if handler and handler.wrapper is layer and handler.owner is pipeline:
-            yield handler
-
-
-def _layers(function: Any) -> Iterator[Any]:
-    while function is not None:
-        yield (function := getattr(function, "__func__", function))
-        function = getattr(function, "__wrapped__", getattr(function, "func", None))
-
-
 def decorate(
     pipeline: Pipeline, function: Any, rule: Rule | None, name: str | None
 ) -> tuple[Handler, Handler | None]:
@@ -100,7 +44,7 @@ def decorate(
             "put the guard's decorators directly on a function, below the server's own"
         )
     earlier = next(handlers_on(function, pipeline), None)
-    covers = (function, *_layers(function), *(earlier.covers if earlier else ()))
+    covers = (function, *layers(function), *(earlier.covers if earlier else ()))
     if earlier and earlier.wrapper is function:
         function = earlier.function
     signature = Signature(function)
@@ -116,7 +60,7 @@ def decorate(
     if not pipeline.shadow:
         wanted = pipeline.policy.plan(handler.name, (handler,)).flags
         handler.flags = tuple(flag for flag in wanted if flag not in signature.names)
-    handler.wrapper = wrapper = _wrapper(pipeline, handler)
+    handler.wrapper = wrapper = guarding(handler)
     wrapper.__dict__["__mcpguard__"] = handler
     if handler.flags:
         shown = wrapper.__dict__["__signature__"] = signature.with_flags(handler.flags)
@@ -124,17 +68,6 @@ def decorate(
         wrapper.__annotations__ = wrapper.__annotations__ | added
     pipeline.superseded.update(dict.fromkeys(map(id, covers), handler))
     return handler, earlier
-
-
-def violation(decision: Decision) -> PolicyViolation:
-    hosts = (getattr(sys.modules.get(module), name, None) for module, name in _HOST_ERRORS)
-    return _violation_class(*filter(None, hosts))(decision)
-
-
-@functools.cache
-def _violation_class(*hosts: type) -> type[PolicyViolation]:
-    namespace = {"__module__": "mcpguard", "log_level": 20}  # FastMCP reads log_level
-    return type("PolicyViolation", (PolicyViolation, *hosts), namespace)
 
 
 def _bound(rule: Rule, signature: Signature) -> Rule:
@@ -146,104 +79,9 @@ def _bound(rule: Rule, signature: Signature) -> Rule:
         if len(path.steps) > 1 and signature.lacks(path):
             raise PolicyError(f"{rule.where}: {path} names no field; use the names in the schema")
         if signature.loses(path):
-            raise PolicyError(f"{rule.where}: {path} {_LOST}")
+            raise PolicyError(f"{rule.where}: {path} {LOST_ALIAS}")
     if isinstance(rule, rules.Confirm) and not (
         rule.flag in signature.names or rule.flag.isidentifier()
     ):
         raise PolicyError(f"{rule.where}: the flag {rule.flag!r} cannot be a parameter's name")
     return bound
-
-
-class _HandlerRoute(LocalRoute):
-    """The handler's own schema, on the connection of the call that it runs in, if any."""
-
-    def __init__(self, signature: Signature, outer: Route) -> None:
-        self._signature, self._outer = signature, outer
-
-    async def schema(self, tool: str) -> Schema:
-        return self._signature.schema
-
-    def session(self) -> str | None:
-        return self._outer.session()
-
-    async def ask(self, call: Call, timeout: float | None) -> bool | None:
-        return await self._outer.ask(call, timeout)
-
-
-def _wrapper(pipeline: Pipeline, handler: Handler) -> Callable[..., Any]:
-    function, signature, key = handler.function, handler.signature, (handler.name, (handler,))
-    invoke = function if inspect.iscoroutinefunction(function) else _in_thread(function)
-    alone = _HandlerRoute(signature, Route())
-    # With someone else's decorator between two of ours, the inner one must know this call.
-    further_in = {*handlers_on(function, pipeline)}
-
-    def look_up() -> tuple[object, Plan, tuple[str, ...]]:
-        policy = pipeline.policy
-        edition, plan = policy.edition, policy.plan(*key)
-        return edition, plan, tuple({*handler.flags, *plan.own_flags(signature.outline)})
-
-    last = look_up()
-
-    @functools.wraps(function)
-    async def guarded(*args: Any, **kwargs: Any) -> Any:
-        nonlocal last
-        if signature.aliases:
-            kwargs = signature.by_name(kwargs)
-        running, acting = pipeline.running.get(), pipeline.acting_as.get()
-        if running is not None and (running.serving or not acting):
-            return await judged(args, kwargs, running.attempt.caller, running)
-        caller = ambient_principal() or acting or ANONYMOUS
-        if not (further_in or running):
-            edition, plan, flags = last
-            if edition is not pipeline.policy.edition:
-                edition, plan, flags = last = look_up()
-            arguments = signature.arguments(args, kwargs)
-            if pipeline.admit_at_once(plan, arguments, caller, alone, flags) is not None:
-                for flag in flags:
-                    kwargs.pop(flag, None)
-                return await invoke(*args, **kwargs)
-        return await judged(args, kwargs, caller, running)
-
-    async def judged(args: Any, kwargs: Any, caller: str, running: Running | None) -> Any:
-        outer = running.passing(handler) if running else None
-        plan = pipeline.policy.plan(*((outer.tool, outer.decorated) if outer else key))
-        if plan.waits or (plan.reads_arguments and pipeline.limiter.remote):
-            args, kwargs = signature.copied(args, kwargs, _detached)
-        arguments = signature.arguments(args, kwargs)
-        if outer is None:
-            attempt = Attempt(handler.name, arguments, caller, alone)
-            attempt.decorated = (handler,)
-        else:
-            attempt = outer.again(arguments)
-        if running is not None:
-            attempt.route = _HandlerRoute(signature, running.attempt.route)
-        attempt.schema = None if plan.needs_types else signature.outline
-        attempt.added_flags = handler.flags
-        if (refusal := await pipeline.judge(attempt)) is not None:
-            raise violation(refusal)
-
-        for flag in () if pipeline.shadow else (*handler.flags, *attempt.own_flags):
-            kwargs.pop(flag, None)
-        inner = Running(attempt, {*further_in}, serving=bool(running and running.serving))
-        token = pipeline.running.set(inner) if further_in else None
-        try:
-            return await pipeline.run(attempt, invoke(*args, **kwargs), outcome_of)
-        finally:
-            if token is not None:
-                pipeline.running.reset(token)
-
-    return guarded
-
-
-def _in_thread(function: Callable[..., Any]) -> Callable[..., Any]:
-    async def invoke(*args: Any, **kwargs: Any) -> Any:
-        result = await anyio.to_thread.run_sync(functools.partial(function, *args, **kwargs))
-        return await result if inspect.isawaitable(result) else result
-
-    return invoke
-
-
-def _detached(value: Any) -> Any:
-    """Data that the caller could change while the guard waits is copied; other objects are not."""
-    is_data = isinstance(value, dict | list | tuple | set | pydantic.BaseModel)
-    return copy.deepcopy(value) if is_data or dataclasses.is_dataclass(value) else value

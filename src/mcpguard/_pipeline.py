@@ -1,7 +1,7 @@
 """The steps of one call, top to bottom. Adapters, decorators and `authorize` all come here."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Container, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -15,43 +15,15 @@ from ._limiter.meters import Charge
 from ._limiter.outage import StorageDown
 from ._limiter.strategy import TokenBucket
 from ._log import log
-from ._policy.arguments import snapshot
+from ._policy.arguments import snapshot, without
 from ._policy.counts import LONGEST_PLAIN_CALLER, rate_limited
 from ._policy.plan import Plan
 from ._policy.policy import Policy
 from ._policy.rules import Approval, Predicate, Rule
 from ._policy.words import MAX_NAME
+from ._running import Running
 
 T = TypeVar("T")
-
-
-@dataclass(slots=True)
-class Running:
-    """An admitted call that is on its way to its tool, and the checks further in that it has yet
-    to pass. Each knows it once, so a tool that calls itself makes a new call."""
-
-    attempt: Attempt
-    ahead: set[Hashable]
-    checked: Any = None
-    """The admitted arguments, in a copy that no middleware can reach."""
-    serving: bool = False
-    """Whether a wrapped server is still at work on it. A task may outlive the call."""
-    behind: tuple[Hashable, ...] = ()
-
-    def has(self, arguments: Any) -> bool:
-        """Whether these are still its arguments, but for flags that another guard has dropped."""
-        given, flags = arguments or {}, self.attempt.added_flags
-        if flags and isinstance(given, dict) and isinstance(self.checked, dict):
-            return _without(self.checked, flags) == _without(given, flags)
-        return bool(self.checked == given)
-
-    def passing(self, check: Hashable) -> Attempt | None:
-        """The call, if this check (a handler, or the server's dispatch of a name) expects it."""
-        if check not in self.ahead:
-            return None
-        self.ahead.remove(check)
-        self.behind += (check,)
-        return self.attempt
 
 
 @dataclass(eq=False, repr=False)
@@ -100,9 +72,9 @@ class Pipeline:
                 schema = await route.schema(tool) if schema is None else schema
                 if schema is not None and (flags := plan.own_flags(schema)):
                     attempt.own_flags = flags
-                    seen = forward = _without(arguments, {*flags} - {*attempt.added_flags})
+                    seen = forward = without(arguments, {*flags} - {*attempt.added_flags})
             if attempt.added_flags:
-                seen = _without(seen, attempt.added_flags)
+                seen = without(seen, attempt.added_flags)
             plan.check(seen, schema, route.local)
             session = route.session() if plan.counts.by_session else None
             charges = plan.counts.charges(seen, attempt.caller, session, schema)
@@ -252,10 +224,6 @@ def _due(attempt: Attempt, charges: list[Charge]) -> list[Charge]:
         if (rest := cost - attempt.paid.get(key, 0)) > 0:
             due.append((key, meter, rest, rule))
     return due
-
-
-def _without(arguments: dict[str, Any], flags: Container[str]) -> dict[str, Any]:
-    return {name: value for name, value in arguments.items() if name not in flags}
 
 
 def _call(attempt: Attempt, arguments: dict[str, Any]) -> Call:

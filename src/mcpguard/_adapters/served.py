@@ -8,12 +8,12 @@ from typing import Any
 from .._attempt import Attempt
 from .._audit import outcome_of
 from .._decision import Decision, PolicyError, Refusal, unavailable
-from .._decorators import handlers_on, violation
+from .._handler import handlers_on, violation
 from .._log import log
-from .._pipeline import Running
 from .._policy.arguments import snapshot
 from .._policy.paths import Schema
 from .._policy.policy import UNDECORATED, Decorated
+from .._running import Running
 from . import wire
 from .inbound import Inbound, Page
 from .outbound import SECOND_NAME
@@ -86,7 +86,7 @@ class Served:
         meta: Any,
         run: Callable[[Any], Awaitable[Any]],
     ) -> Any:
-        """Returns the tool's result, or the Decision that refuses a call from no other tool."""
+        """Judge a call that did not come off the wire as it is, and run it or `refuse` it."""
         running, here = self.pipeline.running.get(), (id(self.server), name)
         outer = running.passing(here) if running else None
         unchanged = running is not None and running.has(arguments)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -36,6 +36,10 @@ def snapshot(arguments: dict[str, Any]) -> dict[str, Any]:
             return arguments.copy()
     copied: dict[str, Any] = _plain(arguments, MAX_DEPTH, [MAX_VALUES])
     return copied
+
+
+def without(arguments: dict[str, Any], flags: Container[str]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if name not in flags}
 
 
 def alias_of(field: FieldInfo) -> str | None:
