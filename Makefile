@@ -7,7 +7,7 @@ UV = .venvs/uv/bin/uv
 
 export MCP_SERVER_TIME = $(CURDIR)/.venvs/time-server/bin/mcp-server-time
 
-.PHONY: demo test test-frameworks test-install lint bench soak
+.PHONY: demo test test-frameworks test-install lint bench bench-docs soak
 .PRECIOUS: .venvs/%/ready
 
 demo: .venvs/demo/ready
@@ -31,6 +31,9 @@ lint: .venvs/mcp2/ready
 
 bench: .venvs/bench/ready
 	@.venvs/bench/bin/python -m benchmarks $(ARGS)
+
+bench-docs: .venvs/chart/ready
+	@.venvs/chart/bin/python -m benchmarks.publish
 
 soak: .venvs/bench/ready
 	@.venvs/bench/bin/python -m benchmarks.soak
