@@ -150,3 +150,8 @@ def test_no_call_sees_half_of_a_policy(tmp_path):
     assert anyio.run(call) == {"denied"}
     thread.join()
     assert done.is_set()
+
+
+def test_tools_needs_a_name():
+    with pytest.raises(PolicyError, match="needs a name"):
+        Guard().tools()

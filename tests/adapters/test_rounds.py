@@ -100,3 +100,12 @@ async def test_shadow_mode_leaves_the_state_alone_and_counts_once(side):
             assert (state := (await peer.round("ask", {}))["requestState"]).startswith("own")
             assert code(await peer.round("ask", {}, state)) == "ok"
     assert [event["code"] for event in events[:2]] == ["allowed", "rate_limited"]
+
+
+async def test_it_is_charged_once_where_nothing_is_logged_or_asked(side):
+    guard, (server, seen) = Guard(), interview(3)
+    guard.tools("ask").quota(1, "day")
+    async with guarded(guard, server, side, elicitation_callback=person()) as peer:
+        await peer.tools()
+        assert [await peer.code("ask", n=1) for _ in range(2)] == ["ok", "rate_limited"]
+    assert len(seen) == 3
