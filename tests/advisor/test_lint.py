@@ -237,6 +237,21 @@ def test_a_default_counts_only_for_an_argument_that_may_be_left_out():
     assert lint(entries, [tool("set_a", options=options | {"required": ["force"]})]) == []
 
 
+@pytest.mark.parametrize(
+    ("path", "schema"),
+    [
+        ("args.it.*", {"type": "array", "items": {"type": "integer"}, "default": [1, 105]}),
+        ("args.it.vmid", {"type": "object", "default": {"vmid": 105}}),
+    ],
+)
+def test_a_default_on_what_holds_the_path(path, schema):
+    entries, tools = {"set_a": rule("deny_if", (path, "eq", 105))}, [tool("set_a", it=schema)]
+    only(lint(entries, tools), "unsafe_default", "105")
+    assert lint(entries, [tool("set_a", it=schema | {"default": "odd"})]) == []
+    entries["set_a"] |= rule("require", ("args.it", "exists", True))
+    assert lint(entries, tools) == []
+
+
 def test_a_schema_that_cannot_validate():
     tools = [tool("run_a", x={"$ref": "#/nowhere"})]
     only(

@@ -1,13 +1,14 @@
 """A server's tools as plain values, from whichever form the caller holds them in."""
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import pydantic
 
-from .._policy.paths import Path, Schema, declared_types, properties
+from .._policy.paths import Path, Schema, Unjudgeable, declared_types, properties
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +36,17 @@ class Tool:
         closed = all(isinstance(values, list) for values in lists)
         return [value for values in lists for value in values] if closed else []
 
-    def defaults(self, *steps: str) -> list[Any]:
-        """What the server uses for an argument that is left out."""
+    def defaults(self, path: Path, sent: list[Path]) -> Iterator[Any]:
+        """What the server puts at a path when it, or what holds it, is left out. Calls are known
+        to have the paths in `sent`."""
+        for depth in range(1, len(path.steps) + 1):
+            holder, rest = path.steps[:depth], Path(("default", *path.steps[depth:]))
+            if all(other.steps[:depth] != holder for other in sent):
+                for default in self._defaults(*holder):
+                    with contextlib.suppress(Unjudgeable):
+                        yield from rest.values({"default": default})
+
+    def _defaults(self, *steps: str) -> list[Any]:
         *outer, last = steps
         holders = self.about(*outer)
         if any(isinstance(names := h.get("required"), list) and last in names for h in holders):

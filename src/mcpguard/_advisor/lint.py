@@ -191,9 +191,8 @@ def _defaults(rule: Rule, plans: dict[Tool, Plan]) -> Iterator[Finding]:
     """The guard sees what was sent. The server fills in its defaults afterwards."""
     for tool, path in itertools.product(plans, paths_of(rule)):
         demands = (c for other in plans[tool].requires for c in other.conditions)
-        if any(c.paths == (path,) and not c.absent(all) for c in demands):
-            continue
-        for default in tool.defaults(*path.steps):
+        sent = [c.paths[0] for c in demands if len(c.paths) == 1 and not c.absent(all)]
+        for default in tool.defaults(path, sent):
             if remedy := _escapes(rule, path, default):
                 shown = printable(json.dumps(default, default=str), 80)
                 message = f"<tools> takes {shown} for {path} when it is left out, unseen by"
