@@ -4,8 +4,9 @@ import dataclasses
 import enum
 from typing import Annotated
 
+import pydantic.dataclasses
 import pytest
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, SecretStr
+from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, SecretStr
 from pydantic.alias_generators import to_camel
 from typing_extensions import TypedDict
 
@@ -33,6 +34,23 @@ class Camel(BaseModel):
     vm_id: int
 
 
+class Pathed(BaseModel):
+    vm_id: int = Field(validation_alias=AliasChoices(AliasPath("vmId"), "id"))
+
+
+class Early(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel)
+    vm_id: "Later"
+
+
+@pydantic.dataclasses.dataclass(config=ConfigDict(alias_generator=to_camel))
+class EarlyData:
+    vm_id: "Later"
+
+
+Later = int
+
+
 @each_way
 @pytest.mark.parametrize(
     ("model", "sent"),
@@ -41,6 +59,9 @@ class Camel(BaseModel):
         (Validated, {"vmId": 105}),
         (Chosen, {"id": 105}),
         (Camel, {"vmId": 105}),
+        (Pathed, {"id": 105}),
+        (Early, {"vmId": 105}),
+        (EarlyData, {"vmId": 105}),
     ],
 )
 async def test_a_field_is_judged_under_the_name_that_the_schema_lists(wrapped, model, sent):
@@ -58,13 +79,21 @@ async def test_a_field_is_judged_under_the_name_that_the_schema_lists(wrapped, m
 
 
 @each_way
-async def test_so_is_a_parameter(wrapped):
+@pytest.mark.parametrize(
+    ("kind", "field"),
+    [
+        (int, Field(validation_alias="vmId")),
+        (int, Field(alias="id", validation_alias="vmId")),
+        (Annotated[int, Field(alias="id")], Field(alias="vmId")),
+    ],
+)
+async def test_so_is_a_parameter(wrapped, kind, field):
     guard, server = Guard(), Server("s")
     guard.tools("stop").deny_if("args.vmId", "eq", 105)
 
     @server.tool()
     @guard.require("args.vm_id", "gt", 0)
-    async def stop(vm_id: int = Field(validation_alias="vmId")) -> str:
+    async def stop(vm_id: kind = field) -> str:
         return "stopped"
 
     async with connect(guard.wrap(server) if wrapped else server) as peer:
@@ -150,6 +179,24 @@ async def test_an_alias_that_the_value_forgets_is_never_passed_over(kind, path):
     guard.all_tools.deny_if(f"{path}.vmId", "eq", 105)
     with pytest.raises(PolicyViolation, match="cannot be enforced"):
         await guarded({})
+
+
+class Unaliased(Camel):
+    model_config = ConfigDict(validate_by_alias=False, validate_by_name=True)
+
+
+@dataclasses.dataclass
+class Passing:
+    vm_id: dataclasses.InitVar[int]
+
+
+@pytest.mark.parametrize("kind", [Unaliased, Passing])
+@pytest.mark.parametrize("name", ["vm_id", "vmId"])
+def test_nor_is_a_field_that_the_value_cannot_show(kind, name):
+    async def stop(spec: kind): ...
+
+    with pytest.raises(PolicyError, match=r"does not keep|names no field"):
+        Guard().deny_if(f"args.spec.{name}", "eq", 105)(stop)
 
 
 async def test_a_rule_by_name_may_use_either_name_of_a_parameter():

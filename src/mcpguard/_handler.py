@@ -32,7 +32,7 @@ _HOST_ERRORS = (
     ("pydantic_ai.exceptions", "ToolFailed"),
     ("langchain_core.tools.base", "ToolException"),
 )
-LOST_ALIAS = "names an alias, which only pydantic's own models and dataclasses keep"
+LOST_ALIAS = "names an alias or an InitVar that the handler's value does not keep"
 
 
 @dataclasses.dataclass(eq=False)

@@ -58,6 +58,12 @@ class Signature:
         if self._own.keys() & self.aliases.values():
             raise PolicyError(f"{function.__name__} uses one parameter's name as another's alias")
         self.names = [self.aliases.get(name, name) for name in self._own]
+        self._by_alias = {
+            alias: name
+            for name, p in self._own.items()
+            for alias in (self.aliases.get(name), *(field.alias for field in _fields(p)))
+            if alias and alias not in self._own
+        }
         self._defaults = {
             name: default
             for name, p in self._own.items()
@@ -66,8 +72,7 @@ class Signature:
 
     def by_name(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         """The SDK passes aliases to a function that takes `**kwargs`, as our wrapper does."""
-        names = {alias: name for name, alias in self.aliases.items()}
-        return {names.get(key, key): value for key, value in kwargs.items()}
+        return {self._by_alias.get(key, key): value for key, value in kwargs.items()}
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """What the function will get, with defaults, under the names that the model uses."""
@@ -121,10 +126,10 @@ class Signature:
         return found
 
     def loses(self, path: Path) -> bool:
-        """Whether the path names an alias that is gone by the time the function gets the value."""
+        """Whether the path uses a name that is gone by the time the function gets the value."""
         with contextlib.suppress(*_NO_SCHEMA):
             inner = {*path.steps[1:]}
-            return bool(inner and inner & {*_lost_aliases(self._model.__pydantic_core_schema__)})
+            return bool(inner and inner & {*_lost_names(self._model.__pydantic_core_schema__)})
         return False
 
     def lacks(self, path: Path) -> bool:
@@ -151,18 +156,28 @@ class Signature:
         return Annotated[kind, pydantic.Field(alias=name)], default
 
 
-def _lost_aliases(node: Any, name: object = None, plain: bool = False) -> Iterator[str]:
-    """In a core schema, those of standard dataclasses and typed dicts: values do not know them."""
+def _lost_names(
+    node: Any, name: Any = None, plain: bool = False, by_alias: bool = True
+) -> Iterator[str]:
+    """In a core schema: an InitVar, the aliases of standard dataclasses and typed dicts, which
+    values do not know, and both names of a field whose model turns its alias off."""
     if isinstance(node, list):
         node = dict(enumerate(node))
     if not isinstance(node, dict):
         return
     if node.get("type") in ("model", "dataclass", "typed-dict"):
         plain = not hasattr(node.get("cls"), "__pydantic_fields__")
-    if plain and (alias := node.get("validation_alias")) not in (None, node.get("name", name)):
-        yield alias if isinstance(alias, str) else alias[0][0]
+        by_alias = node.get("config", {}).get("validate_by_alias", True)
+    own = node.get("name", name)
+    alias = node.get("validation_alias", own)
+    aliased = alias not in (None, own)
+    gone = node.get("init_only") is True or (aliased and not (by_alias or plain))
+    if gone:
+        yield own
+    if aliased and (plain or gone):
+        yield from [alias] if isinstance(alias, str) else (path[0] for path in alias)
     for key, child in node.items():
-        yield from _lost_aliases(child, key, plain)
+        yield from _lost_names(child, key, plain, by_alias)
 
 
 def _resolved(annotation: Any, scope: dict[str, Any]) -> Any:
@@ -196,8 +211,8 @@ def _fields(parameter: Parameter) -> list[FieldInfo]:
 
 
 def _alias(parameter: Parameter) -> str | None:
-    aliases = map(alias_of, _fields(parameter))
-    return next((alias for alias in aliases if alias and alias != parameter.name), None)
+    alias = next(filter(None, map(alias_of, reversed(_fields(parameter)))), None)  # the last wins
+    return None if alias == parameter.name else alias
 
 
 def _default(parameter: Parameter) -> Any:

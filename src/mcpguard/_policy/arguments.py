@@ -44,8 +44,9 @@ def without(arguments: dict[str, Any], flags: Container[str]) -> dict[str, Any]:
 
 def alias_of(field: FieldInfo) -> str | None:
     """The name that a field's schema lists, where that is not its own."""
-    choices = getattr(field.validation_alias, "choices", [field.validation_alias])
-    return next((choice for choice in choices if isinstance(choice, str)), None)
+    if isinstance(alias := field.validation_alias, pydantic.AliasChoices):
+        return next((str(path[0]) for path in alias.convert_to_aliases() if len(path) == 1), None)
+    return alias if isinstance(alias, str) else None
 
 
 def _plain(value: Any, depth: int, budget: list[int]) -> Any:
@@ -96,7 +97,10 @@ def _unpacked(value: Any) -> Any:
 
 def _fields(value: Any) -> dict[str, Any]:
     """Not model_dump: a serializer or exclude=True would hide from rules what the handler sees."""
-    known = getattr(type(value), "__pydantic_fields__", {})
+    kind = type(value)
+    if not getattr(kind, "__pydantic_complete__", True):  # a forward reference holds back aliases
+        getattr(kind, "model_rebuild", lambda: pydantic.dataclasses.rebuild_dataclass(kind))()
+    known = getattr(kind, "__pydantic_fields__", {})
     if isinstance(value, pydantic.BaseModel):
         extras, own = value.model_extra or {}, {n: v for n, v in vars(value).items() if n in known}
     else:
