@@ -2,8 +2,9 @@
 
 import pytest
 
+from adapters.fastmcp_agent import Agent
 from mcpguard import Guard, PolicyError, PolicyViolation
-from peers import Peer, code, each_era, lab, person, text, wire
+from peers import code, each_era, lab, person, text, wire
 
 fastmcp = pytest.importorskip("fastmcp")
 
@@ -14,25 +15,6 @@ from fastmcp.server.middleware.error_handling import RetryMiddleware  # noqa: E4
 from fastmcp.server.providers.addressing import hashed_backend_name  # noqa: E402
 from fastmcp.server.transforms import ToolTransform  # noqa: E402
 from fastmcp.tools.tool_transform import ToolTransformConfig  # noqa: E402
-
-
-class Agent(Peer):
-    def __init__(self, server, era="modern", **options):
-        mode = "auto" if era == "modern" else "legacy"
-        self.client = fastmcp.Client(server, mode=mode, **options)
-
-    async def __aenter__(self):
-        await self.client.__aenter__()
-        return self
-
-    async def __aexit__(self, *exc_info):
-        await self.client.__aexit__(*exc_info)
-
-    async def call(self, tool, /, **arguments):
-        return wire(await self.client.call_tool_mcp(tool, arguments))
-
-    async def tools(self):
-        return {tool.name: tool.input_schema for tool in await self.client.list_tools()}
 
 
 def own(server):

@@ -28,6 +28,8 @@ class Registered:
     function: object
     mounts: tuple[tuple[Any, str], ...] = ()
     """The mounted servers that a call will pass on its way to the function, and its name there."""
+    beyond: tuple[tuple[Any, str], ...] = ()
+    """Those that the function calls in its turn, where it is a transform of a mounted tool."""
 
 
 class Served:
@@ -85,6 +87,7 @@ class Served:
         arguments: Any,
         meta: Any,
         run: Callable[[Any], Awaitable[Any]],
+        fault: Refusal | None = None,
     ) -> Any:
         """Judge a call that did not come off the wire as it is, and run it or `refuse` it."""
         running, here = self.pipeline.running.get(), (id(self.server), name)
@@ -101,13 +104,28 @@ class Served:
             route = Inbound(context, None)
             route.local, route.dispatched = self.local, True
             attempt = await route.attempt(self.wrap, name, arguments)
+        attempt.fault = attempt.fault or fault
         ahead = await self._place(attempt, meta) - {here}
         if outer is not None and outer.tool != attempt.tool:  # this name may want a flag of its own
-            attempt.confirmed = bool(outer.own_flags)
+            wanted = self.pipeline.policy.plan(attempt.tool, attempt.decorated).flags
+            sent = arguments if isinstance(arguments, dict) else {}
+            attempt.confirmed = all(f in outer.own_flags or sent.get(f) is True for f in wanted)
         if (refusal := await self.pipeline.judge(attempt)) is not None:
             return self.refuse(refusal, nested=running is not None)
         call = self._within(attempt, ahead, run(attempt.forward))
         return await self.pipeline.run(attempt, call, outcome_of)
+
+    async def recheck(self, running: Running, arguments: Any, meta: Any) -> Any:
+        """Judge arguments that changed after this server's dispatch. Returns what to forward."""
+        outer = running.attempt
+        attempt = outer.again(arguments)
+        attempt.approved = False
+        await self._place(attempt, meta)
+        if (refusal := await self.pipeline.judge(attempt)) is not None:
+            raise violation(refusal)
+        outer.approved, outer.charges = attempt.approved, [*outer.charges, *attempt.charges]
+        running.checked = snapshot(attempt.forward) if attempt.copied else attempt.forward
+        return attempt.forward
 
     def refuse(self, decision: Decision, *, nested: bool) -> Any:
         raise violation(decision)
