@@ -8,8 +8,9 @@ from peers import lab, text
 
 pytest.importorskip("fastmcp")
 
-from fastmcp import Context, FastMCP
+from fastmcp import Context, FastMCP, FastMCPApp
 from fastmcp.server.middleware import Middleware
+from fastmcp.server.providers.addressing import hashed_backend_name
 from fastmcp.server.transforms import ToolTransform
 from fastmcp.server.transforms.search import RegexSearchTransform
 from fastmcp.tools.tool_transform import ArgTransformConfig, ToolTransformConfig
@@ -89,15 +90,86 @@ async def test_a_nested_call_follows_a_renaming_and_needs_a_name():
 
 async def test_a_parents_tool_that_calls_into_the_mount_is_judged():
     guard, (child, ran) = Guard(), lab(FastMCP("lab"))
-    parent = mounting(child)
+    parent = guard.wrap(FastMCP("parent", transforms=[RegexSearchTransform()]))
+    parent.mount(child, namespace="pve")
     guard.tools("pve_destroy").deny()
 
     @parent.tool
     async def cleanup() -> None:
-        await child.call_tool("destroy", {"vmid": 1})
+        for name in "reboot", "destroy":
+            await child.call_tool(name, {"vmid": 1})
 
+    async with Agent(parent) as agent:
+        assert "'pve_destroy' was refused" in text(await agent.call("cleanup"))
+    assert ran == [("reboot", 1)]
+
+
+async def test_so_is_a_call_from_a_resource_a_prompt_or_middleware():
+    guard, (child, ran) = Guard(), lab(FastMCP("lab"))
+    guard.tools("pve_destroy").deny()
+
+    @child.resource("run://{name}")
+    @child.prompt
+    async def run(name: str, ctx: Context) -> str:
+        return (await ctx.fastmcp.call_tool(name, {"vmid": 1})).content[0].text
+
+    class Legacy(Middleware):
+        async def on_call_tool(self, context, call_next):
+            return await child.call_tool("destroy", {"vmid": 1})
+
+    parent = mounting(child)
+    parent.add_middleware(Legacy())
     async with Agent(guard.wrap(parent)) as agent:
-        assert ("Policy violation" in text(await agent.call("cleanup")), ran) == (True, [])
+        assert "refused" in (await agent.client.read_resource("run://pve/destroy"))[0].text
+        assert "refused" in str(await agent.client.get_prompt("pve_run", {"name": "destroy"}))
+        with pytest.raises(Exception, match="refused"):
+            await agent.client.call_tool("old")
+    assert ran == []
+
+
+async def test_a_nested_call_never_takes_another_mounts_name():
+    guard, (child, ran) = Guard(), relaying()
+    parent = mounting(child, "test", tool_names={"reboot": "restart"})
+    parent.mount(child, namespace="prod")
+    parent.disable(names={"prod_destroy"})
+    async with Agent(guard.wrap(parent)) as agent:
+        assert "no one name" in text(await agent.call("prod_relay", name="destroy"))
+        assert "no one name" in text(await agent.call("prod_relay", name="missing"))
+        assert text(await agent.call("test_relay", name="reboot")) == "done"
+    assert ran == [("reboot", 1)]
+
+
+async def test_a_nested_call_by_a_hashed_name_is_judged_under_the_plain_one():
+    guard, (child, ran), app = Guard(), relaying(), FastMCPApp("ui")
+    guard.tools("pve_save").quota(1, "day")
+
+    @app.tool()
+    def save(vmid: int) -> None:
+        ran.append("save")
+
+    child.add_provider(app)
+    async with Agent(guard.wrap(mounting(child))) as agent:
+        for expected in "done", "1 per day":
+            name = hashed_backend_name("ui", "save")
+            assert expected in text(await agent.call("pve_relay", name=name))
+    assert ran == ["save"]
+
+
+async def test_a_transformed_tool_cannot_call_itself_unjudged():
+    child, ran = FastMCP("child"), []
+
+    @child.tool
+    async def destroy(vmid: int, ctx: Context) -> None:
+        ran.append(vmid)
+        if vmid == 200:
+            await ctx.fastmcp.call_tool("destroy", {"vmid": 1})
+
+    parent = mounting(child)
+    config = ToolTransformConfig(arguments={"vmid": ArgTransformConfig(description="A VM")})
+    parent.add_transform(ToolTransform({"pve_destroy": config}))
+    async with Agent(Guard().wrap(parent)) as agent:
+        assert "refused" in text(await agent.call("pve_destroy", vmid=200))
+    assert ran == [200]
 
 
 async def test_a_mounted_tool_with_transformed_arguments_is_one_call():

@@ -5,6 +5,7 @@ from typing import Any
 
 from fastmcp import Context
 from fastmcp.server.providers.addressing import parse_hashed_backend_name
+from fastmcp.server.transforms.catalog import CatalogTransform
 from fastmcp.tools.tool_transform import TransformedTool
 from fastmcp.utilities.versions import VersionSpec
 
@@ -41,9 +42,25 @@ async def followed(tool: Any) -> Registered:
 def providers(provider: Any) -> Iterator[Any]:
     """A provider and all those below it, mounted servers included."""
     yield provider
-    inner = vars(provider).get("_inner"), vars(provider).get("server")
-    for below in filter(None, [*getattr(provider, "providers", ()), *inner]):
+    for below in _below(provider):
         yield from providers(below)
+
+
+def routes(provider: Any, server: Any) -> Iterator[list[Any]]:
+    """For each way that a server is mounted, the transforms that its tools pass on the way out.
+    A search changes what is listed, but no name."""
+    if provider is server:
+        yield []
+    for below in _below(provider):
+        for route in routes(below, server):
+            yield route + [t for t in provider.transforms if not isinstance(t, CatalogTransform)]
+
+
+async def names_after(route: list[Any], tool: Any) -> list[str]:
+    tools = [] if tool is None else [tool]
+    for transform in route:
+        tools = await transform.list_tools(tools)
+    return [tool.name for tool in tools]
 
 
 def functions(server: Any) -> Iterator[object]:
@@ -51,6 +68,11 @@ def functions(server: Any) -> Iterator[object]:
         for part in getattr(provider, "_components", {}).values():
             if hasattr(part, "fn") and hasattr(part, "output_schema"):
                 yield part.fn
+
+
+def _below(provider: Any) -> Iterator[Any]:
+    inner = vars(provider).get("_inner"), vars(provider).get("server")
+    return filter(None, [*getattr(provider, "providers", ()), *inner])
 
 
 def _passes_on(tool: TransformedTool) -> bool:
