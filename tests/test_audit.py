@@ -176,6 +176,17 @@ def test_several_processes_share_a_file(tmp_path):
     assert len({event["id"] for event in lines(path)}) == 300
 
 
+def test_a_line_that_is_being_written_is_not_taken_for_a_torn_one(tmp_path):
+    path, guards = tmp_path / "log", []
+    writer = subprocess.Popen([sys.executable, "-c", WRITER.replace("20_000", "200_000"), path])
+    while writer.poll() is None:
+        if path.exists() and len(guards) < 1_000:
+            guards.append(Guard(audit=path))
+    for guard in guards:
+        asyncio.run(guard.authorize("b"))
+    assert len(lines(path)) == 100 + len(guards)
+
+
 async def test_a_structlog_logger_is_a_sink():
     with structlog.testing.capture_logs() as logs:
         await Guard(audit=structlog.get_logger()).authorize("a")

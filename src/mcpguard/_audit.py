@@ -44,7 +44,8 @@ class _File:
             if stat.S_ISREG(status.st_mode):
                 os.chmod(self._path, 0o600)
                 file.seek(max(status.st_size - 1, 0))
-                self._torn = file.read(1) not in (b"", b"\n")
+                # chmod has waited for any write under way. If more follows, that was one.
+                self._torn = len(tail := file.read(2)) == 1 and tail != b"\n"
 
     def info(self, line: str) -> None:
         data = ("\n" * self._torn + line + "\n").encode()
