@@ -6,6 +6,7 @@ fail if REQUIRE_REDIS is set. REDIS_SERVER names another program, such as valkey
 
 import contextlib
 import os
+import random
 import shutil
 import signal
 import socket
@@ -13,6 +14,10 @@ import subprocess
 import time
 
 import pytest
+
+# Below the ports that a kernel picks by itself, so that no connection takes one before a server
+# binds it or while that server is down. Shuffled, so that two test runs can share a machine.
+_UNUSED_PORTS = random.SystemRandom().sample(range(10_000, 16_000), 6_000)
 
 
 def pytest_configure(config):
@@ -27,8 +32,11 @@ def pytest_collection_modifyitems(items):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """A port on which nothing listens, and that no earlier call has returned."""
+    while True:
+        port = _UNUSED_PORTS.pop()
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def wait_until(condition, seconds=30):
