@@ -8,8 +8,8 @@ from typing import Any
 from limits import RateLimitItemPerDay
 
 from mcpguard import Guard, PolicyViolation
-from mcpguard._limiter.memory import MemoryCounts
-from mcpguard._limiter.strategy import TokenBucket
+from mcpguard._stores.memory import MemoryCounts
+from mcpguard._stores.strategy import TokenBucket
 
 from .timing import PLENTY, Contender, check
 

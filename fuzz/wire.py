@@ -13,7 +13,7 @@ import atheris
 with atheris.instrument_imports(include=["mcpguard"]):
     from mcpguard import Guard
     from mcpguard._adapters import Wrap
-    from mcpguard._adapters.outbound import Outbound
+    from mcpguard._adapters.client.outbound import Outbound
 
 WORDS = [
     *("name", "arguments", "requestState", "inputResponses", "_meta", "tools", "inputSchema"),

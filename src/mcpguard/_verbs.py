@@ -9,10 +9,11 @@ from typing import Any, Generic, Literal, TypeVar
 
 import pydantic
 
-from ._decision import Call, PolicyError
-from ._policy import rules, words
-from ._policy.conditions import condition
-from ._policy.rules import Rule, Target
+from ._conditions import words
+from ._conditions.condition import condition
+from ._rules import rules
+from ._rules.rules import Rule, Target
+from ._values import Call, PolicyError
 
 T = TypeVar("T")
 

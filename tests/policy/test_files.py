@@ -206,7 +206,7 @@ def test_a_flood_of_problems_is_cut_short():
 
 
 def test_the_published_schema_is_current(capsys):
-    module = "mcpguard._policy.files.schema"
+    module = "mcpguard._files.schema"
     runpy.run_module(module, run_name="__main__")
     assert json.loads(capsys.readouterr().out) == SCHEMA, f"python -m {module} writes it again"
 

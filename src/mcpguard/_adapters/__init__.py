@@ -9,19 +9,24 @@ from .wrapping import Wrap
 
 # Where the class lives, its name, and the module and function that guard it.
 _ADAPTERS = (
-    ("mcp.client.session", "ClientSession", "session", "guard_session"),
-    ("mcp.client.client", "Client", "clients", "guard_client"),
-    ("mcp.client.session_group", "ClientSessionGroup", "clients", "guard_group"),
-    ("mcp.server.lowlevel.server", "Server", "sdk_servers", "guard_lowlevel"),
-    ("mcp.server.mcpserver", "MCPServer", "sdk_servers", "guard_server"),
-    ("mcp.server.fastmcp.server", "FastMCP", "sdk_servers", "guard_server"),
-    ("fastmcp.client.client", "Client", "clients", "guard_fastmcp_client"),
-    ("fastmcp.server.server", "FastMCP", "fastmcp_server", "guard_server"),
-    ("agents.mcp.server", "MCPServer", "openai_agents", "guard_server"),
-    ("pydantic_ai.mcp", "MCPToolset", "pydantic_ai", "guard_toolset"),
-    ("langchain_mcp_adapters.client", "MultiServerMCPClient", "langchain", "guard_client"),
-    ("google.adk.tools.mcp_tool.mcp_toolset", "McpToolset", "adk", "guard_toolset"),
-    ("claude_agent_sdk.types", "ClaudeAgentOptions", "claude", "guard_options"),
+    ("mcp.client.session", "ClientSession", "client.session", "guard_session"),
+    ("mcp.client.client", "Client", "client.clients", "guard_client"),
+    ("mcp.client.session_group", "ClientSessionGroup", "client.clients", "guard_group"),
+    ("mcp.server.lowlevel.server", "Server", "server.sdk_servers", "guard_lowlevel"),
+    ("mcp.server.mcpserver", "MCPServer", "server.sdk_servers", "guard_server"),
+    ("mcp.server.fastmcp.server", "FastMCP", "server.sdk_servers", "guard_server"),
+    ("fastmcp.client.client", "Client", "client.clients", "guard_fastmcp_client"),
+    ("fastmcp.server.server", "FastMCP", "fastmcp.server", "guard_server"),
+    ("agents.mcp.server", "MCPServer", "frameworks.openai_agents", "guard_server"),
+    ("pydantic_ai.mcp", "MCPToolset", "frameworks.pydantic_ai", "guard_toolset"),
+    (
+        "langchain_mcp_adapters.client",
+        "MultiServerMCPClient",
+        "frameworks.langchain",
+        "guard_client",
+    ),
+    ("google.adk.tools.mcp_tool.mcp_toolset", "McpToolset", "frameworks.adk", "guard_toolset"),
+    ("claude_agent_sdk.types", "ClaudeAgentOptions", "frameworks.claude", "guard_options"),
 )
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._decision import Call
+from .._values import Call
 
 # A field that must be ticked: some clients accept a form with no fields by themselves.
 FORM = {

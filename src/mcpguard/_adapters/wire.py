@@ -3,16 +3,16 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from .._approval import Question
-from .._attempt import Attempt
-from .._audit import outcome_of
-from .._decision import Decision, PolicyViolation
-from .._log import log
-from .._pipeline import Pipeline
-from .._policy.paths import Schema
-from .._policy.plan import Plan
-from .._policy.policy import Decorated
-from .._policy.rules import paths_of
+from .._conditions.paths import Schema
+from .._engine.approvals import Question
+from .._engine.check import Attempt
+from .._engine.engine import Pipeline
+from .._engine.plan import Plan
+from .._engine.policy import Decorated
+from .._observe.audit import outcome_of
+from .._observe.log import log
+from .._rules.rules import paths_of
+from .._values import Decision, PolicyViolation
 from .wrapping import Wrap
 
 Json = dict[str, Any]

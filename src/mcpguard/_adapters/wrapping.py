@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from .._decision import PolicyError
-from .._pipeline import Pipeline
+from .._engine.engine import Pipeline
+from .._values import PolicyError
 from .rounds import Rounds
 
 _MARK = "__mcpguard_wraps__"

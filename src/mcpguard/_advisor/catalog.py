@@ -8,7 +8,7 @@ from typing import Any
 
 import pydantic
 
-from .._policy.paths import Path, Schema, Unjudgeable, declared_types, properties
+from .._conditions.paths import Path, Schema, Unjudgeable, declared_types, properties
 
 
 @dataclass(frozen=True, eq=False)

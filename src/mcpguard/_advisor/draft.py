@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from .._decision import PolicyError
-from .._policy import validators, words
-from .._policy.rules import is_pattern
+from .._conditions import validators, words
+from .._rules.rules import is_pattern
 from .._text import printable
+from .._values import PolicyError
 from . import risk
 from .catalog import Tool
 from .vocabulary import DESTRUCTIVE, EXECUTE, FINANCIAL, READ, UNKNOWN, WRITE

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .._policy.paths import Path, properties
-from .._policy.plan import Plan
-from .._policy.policy import Policy
-from .._policy.rules import Rule, Target, Validate, paths_of
+from .._conditions.paths import Path, properties
+from .._engine.plan import Plan
+from .._engine.policy import Policy
+from .._rules.rules import Rule, Target, Validate, paths_of
 from .._text import printable
 from .catalog import Tool
 

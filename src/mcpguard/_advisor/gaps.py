@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from .._policy.conditions import Condition
-from .._policy.paths import Path
-from .._policy.plan import Plan
-from .._policy.rules import Allow, Limit, Rule, ValidateOwn, conditions_of, paths_of
+from .._conditions.condition import Condition
+from .._conditions.paths import Path
+from .._engine.plan import Plan
+from .._rules.rules import Allow, Limit, Rule, ValidateOwn, conditions_of, paths_of
 from . import risk
 from .catalog import Tool
 from .finding import Finding, Survey, finding, named_by

@@ -6,15 +6,14 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .._decision import PolicyError
-from .._policy import validators
-from .._policy.arguments import json_type
-from .._policy.conditions import Condition
-from .._policy.operators import Quantifier
-from .._policy.paths import Path
-from .._policy.plan import Plan
-from .._policy.policy import Policy, matcher
-from .._policy.rules import (
+from .._conditions import validators
+from .._conditions.arguments import json_type
+from .._conditions.condition import Condition
+from .._conditions.operators import Quantifier
+from .._conditions.paths import Path
+from .._engine.plan import Plan
+from .._engine.policy import Policy, matcher
+from .._rules.rules import (
     Allow,
     Confirm,
     Deny,
@@ -31,6 +30,7 @@ from .._policy.rules import (
     paths_of,
 )
 from .._text import printable
+from .._values import PolicyError
 from .catalog import Tool, read_tools
 from .finding import Finding, Survey, finding, named_by
 from .gaps import gaps

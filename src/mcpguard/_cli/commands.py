@@ -16,10 +16,10 @@ from .._advisor import risk
 from .._advisor.catalog import Tool, read_tools
 from .._advisor.draft import draft
 from .._advisor.lint import lint_alone
-from .._decision import PolicyError
 from .._guard import Guard
-from .._policy.rules import Allow, Limit
+from .._rules.rules import Allow, Limit
 from .._text import printable
+from .._values import PolicyError
 from .output import Failure, echo
 from .source import Source, describe, with_source
 

@@ -23,8 +23,8 @@ from fastmcp.server.providers.proxy import ProxyClient
 from mcp.server.context import CallNext, ServerRequestContext
 
 from .._adapters.wrapping import need
-from .._decision import PolicyError
 from .._guard import Guard
+from .._values import PolicyError
 from .output import Failure
 from .source import Source, describe
 

@@ -1,0 +1,64 @@
+"""Guards the clients that own sessions: each session is guarded before it is used."""
+
+import contextlib
+from typing import Any
+
+from ..._values import unavailable
+from ..wrapping import Wrap, extend, need
+from .outbound import Outbound
+from .session import guard_session
+
+
+def guard_client(client: Any, wrap: Wrap, listing: str = "list_tools") -> None:
+    wrap.for_client()
+    base = type(client)
+
+    last = None
+
+    def session(self: Any) -> Any:
+        nonlocal last
+        if (current := base.session.fget(self)) is not last:
+            last = wrap.once(current, guard_session)
+        return current
+
+    async def uncached(self: Any, **kwargs: Any) -> Any:
+        # The cache lies above the session, and may have been filled under another policy.
+        return await getattr(base, listing)(self, **kwargs | {"cache_mode": "bypass"})
+
+    with contextlib.suppress(RuntimeError):  # not connected yet
+        session(client)
+    extend(client, session=property(session), **{listing: uncached})
+
+
+def guard_fastmcp_client(client: Any, wrap: Wrap) -> None:
+    need(client, "_cached_fetch")  # FastMCP 4
+    guard_client(client, wrap, "list_tools_mcp")
+
+
+def guard_group(group: Any, wrap: Wrap) -> None:
+    base, route = type(group), Outbound(wrap, None)
+
+    def tools(self: Any) -> dict[str, Any]:
+        known = base.tools.fget(self).items()
+        return {name: offered for name, tool in known for offered in route.tools([tool])}
+
+    async def connect_with_session(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return wrap.once(await base.connect_with_session(self, *args, **kwargs), guard_session)
+
+    async def call_tool(
+        self: Any, name: str, arguments: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        def send(_: object = None) -> Any:
+            return base.call_tool(self, name, arguments, *args, **kwargs)
+
+        tool = base.tools.fget(self).get(name) if isinstance(name, str) else None
+        if tool is not None and route.tools([tool]):
+            return await send()
+        # The group would raise KeyError for a tool that it does not list.
+        return await route.refuse(tool.name if tool else name, arguments, unavailable(), send)
+
+    for session in group.sessions:
+        wrap.once(session, guard_session)
+    extend(
+        group, tools=property(tools), connect_with_session=connect_with_session, call_tool=call_tool
+    )

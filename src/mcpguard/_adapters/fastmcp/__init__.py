@@ -1,0 +1,1 @@
+"""Guards FastMCP's servers."""

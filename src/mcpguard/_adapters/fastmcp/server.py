@@ -1,0 +1,113 @@
+"""Guards a FastMCP server, with what it mounts and proxies."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from fastmcp import FastMCP
+from fastmcp.server.providers.proxy import FastMCPProxy
+from fastmcp.tools import ToolResult
+
+from ..._observe.log import log
+from ..._values import Decision
+from .. import wire
+from ..server import lowlevel
+from ..server.served import Registered, Served
+from ..wrapping import Wrap, extend, need
+from . import tools as fastmcp_tools
+from .mounts import Mounts, Run, current_request, visits_to
+
+_GATES = "__mcpguard_gates__"
+
+
+def guard_server(server: Any, wrap: Wrap) -> None:
+    served = _FastMCP(server, wrap)
+    served.local = not isinstance(server, FastMCPProxy)
+    need(server, "get_tool_by_hash")
+    wrap.once(need(server, "_mcp_server"), lambda below, _: lowlevel.install(below, served))
+    _intercept(server)
+    vars(server)[_GATES] += (served,)
+    base = type(server)
+
+    async def list_tools(self: Any, **kwargs: Any) -> Any:
+        tools = await base.list_tools(self, **kwargs)
+        return tools if kwargs.get("run_middleware", True) else await served.offered(tools)
+
+    def entrance(method: str) -> Any:
+        async def enter(self: Any, *args: Any, **kwargs: Any) -> Any:
+            _, *below = fastmcp_tools.providers(server)  # each time: more may be mounted later
+            served.watch(provider for provider in below if isinstance(provider, FastMCP))
+            with served.mounts.visited():
+                return await getattr(base, method)(self, *args, **kwargs)
+
+        return enter
+
+    entrances = {name: entrance(name) for name in ("call_tool", "read_resource", "render_prompt")}
+    extend(server, list_tools=list_tools, **entrances)
+
+
+def _intercept(server: Any) -> None:
+    """Send a server's calls past the wrapped servers that mount it, and then its own guards."""
+    if _GATES in vars(server):
+        return
+    base = type(server)
+
+    # Every call ends in one with run_middleware=False, whoever began it.
+    async def call_tool(self: Any, name: str, arguments: Any = None, **kwargs: Any) -> Any:
+        run: Run = partial(base.call_tool, self, name, **kwargs)
+        if not kwargs.get("run_middleware", True):
+            for gate in *vars(server)[_GATES], *reversed(visits_to(server)):
+                run = partial(gate.dispatch, server, name, kwargs.get("version"), run)
+        return await run(arguments)
+
+    extend(server, call_tool=call_tool)
+    vars(server)[_GATES] = ()
+
+
+class _FastMCP(Served):
+    proxies = True
+
+    def __init__(self, server: Any, wrap: Wrap) -> None:
+        super().__init__(server, wrap)
+        self.mounts = Mounts(self)
+
+    def watch(self, servers: Iterable[Any]) -> None:
+        for server in servers:
+            _intercept(server)
+            self.mounts.servers.add(id(server))
+
+    async def dispatch(self, server: Any, name: str, version: Any, run: Run, arguments: Any) -> Any:
+        run = partial(self.mounts.run, server, name, run)
+        if self.expects(name, arguments):
+            return await run(arguments)
+        return await self.gate(current_request(), name, arguments, version, run)
+
+    async def find(self, name: str, meta: Any) -> Registered | None:
+        try:
+            tool = await fastmcp_tools.look_up(self.server, name, meta)
+            found = None if tool is None else await fastmcp_tools.followed(tool)
+        except Exception as error:  # an upstream server is down, and the call will say so
+            log.warning("schema_unavailable", tool=name[:512], cause=type(error).__name__)
+            return None
+        if found is not None:  # a provider of your own may lead to further servers
+            self.watch(server for server, _ in found.mounts + found.beyond)
+        return found
+
+    def functions(self) -> Iterable[object]:
+        need(self.server, "_local_provider._components")
+        return fastmcp_tools.functions(self.server)
+
+    def refuse(self, decision: Decision, *, nested: bool) -> Any:
+        if nested:  # the calling tool must not take the refusal for data
+            return super().refuse(decision, nested=nested)
+        return ToolResult(decision.message, meta=wire.refused(decision)["_meta"], is_error=True)
+
+    async def offered(self, tools: Iterable[Any]) -> list[Any]:
+        kept = []
+        for tool in tools:
+            decorated = self.pipeline.policy.decorated
+            handlers = self.decorators(await fastmcp_tools.followed(tool)) if decorated else ()
+            schema = wire.offer(self.pipeline, tool.name, tool.parameters, handlers)
+            if schema is not None:
+                kept.append(tool.model_copy(update={"parameters": schema}))
+        return kept

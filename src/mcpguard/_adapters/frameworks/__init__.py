@@ -1,0 +1,1 @@
+"""Guards the objects of agent frameworks: one file for each."""

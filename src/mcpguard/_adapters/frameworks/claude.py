@@ -1,0 +1,108 @@
+"""Guards the MCP tools of a Claude Agent SDK run with a PreToolUse hook. The hook denies or says
+nothing, so it never widens what the user's own permissions allow."""
+
+import re
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from ..._engine.policy import Policy, matcher
+from ..._values import Refusal, unavailable
+from ..client.outbound import SECOND_NAME, Outbound
+from ..rounds import LONGEST_WAIT
+from ..wrapping import Wrap, extend, need, wraps_on
+
+# Claude Code writes an underscore for each of these, in the names of servers and of tools.
+_REWRITTEN = re.compile(r"[^A-Za-z0-9_*?-]")
+
+
+def guard_options(options: Any, wrap: Wrap) -> None:
+    if wrap.raises:
+        raise TypeError("a hook cannot raise into your code; leave on_refusal out")
+    base: Any = type(options)
+    route = Outbound(wrap, None)
+    need(types := sys.modules["claude_agent_sdk.types"], "HookMatcher.on_failure")
+    need(options, "strict_mcp_config")
+
+    def init(self: Any, *args: Any, **kwargs: Any) -> None:
+        base.__init__(self, *args, **kwargs)
+        wrap.once(self, lambda *_: None)  # `dataclasses.replace` makes a copy that is wrapped too
+
+    def getattribute(self: Any, name: str) -> Any:
+        """The hook is put in place when it is read: users assign `hooks`, and copy the options."""
+        found = base.__getattribute__(self, name)
+        if name != "hooks":
+            return found
+        matchers = (found or {}).get("PreToolUse") or []
+        ours = [m for m in matchers if [getattr(h, "route", None) for h in m.hooks] == [route]]
+        if [m.hooks[0].options is self for m in ours] != [True]:
+            # By default a hook that fails, or waits a minute for a person, lets the call through.
+            own = types.HookMatcher(
+                "mcp__.*", [_Hook(self, wrap, route)], timeout=LONGEST_WAIT, on_failure="block"
+            )
+            others = [m for m in matchers if m not in ours]
+            found = self.hooks = {**(found or {}), "PreToolUse": [*others, own]}
+        return found
+
+    extend(options, __init__=init, __getattribute__=getattribute)
+
+
+@dataclass(eq=False, repr=False)
+class _Hook:
+    options: Any
+    wrap: Wrap
+    route: Outbound
+
+    async def __call__(self, event: dict[str, Any], *_: object) -> dict[str, Any]:
+        pipeline, full_name = self.wrap.pipeline, event["tool_name"]
+        if not full_name.startswith("mcp__"):
+            return {}
+        tools, configs = _readings(full_name, self.options)
+        tool = tools[0] if len(tools) == 1 else full_name
+        attempt = self.route.attempt(tool, event["tool_input"])
+        if len(tools) != 1:
+            attempt.fault = _ambiguous()
+        elif configs and all(
+            config.get("type") == "sdk" and pipeline in wraps_on(config["instance"])
+            for config in configs
+        ):
+            return {}  # the server itself will judge the call
+        elif _may_be_rewritten(tool, pipeline.policy):
+            attempt.fault = _ambiguous()
+        elif SECOND_NAME.match(tool):
+            attempt.fault = unavailable("second name")
+        if (refusal := await pipeline.judge(attempt)) is None:
+            pipeline.record(attempt, "authorized")
+            return {}
+        denial = {"permissionDecision": "deny", "permissionDecisionReason": refusal.message}
+        return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **denial}}
+
+
+def _readings(full_name: str, options: Any) -> tuple[list[str], list[dict[str, Any]]]:
+    """The tools that `mcp__server__tool` may name, and the settings of the servers that fit."""
+    groups = [options.mcp_servers]
+    for agent in (options.agents or {}).values():
+        groups += agent.mcpServers or ()
+    known = [
+        (full_name.removeprefix(prefix), config)
+        for group in groups
+        if isinstance(group, dict)
+        for name, config in group.items()
+        if full_name.startswith(prefix := f"mcp__{_REWRITTEN.sub('_', name)}__")
+    ]
+    tools = {tool for tool, _ in known}
+    # Settings files and plugins add servers whose names we cannot know.
+    if not (known and options.strict_mcp_config and isinstance(options.mcp_servers, dict)):
+        rest = full_name.removeprefix("mcp__")
+        tools |= {rest[split.start() + 2 :] for split in re.finditer("(?=__.)", rest)}
+    return [*tools], [config for _, config in known]
+
+
+def _may_be_rewritten(tool: str, policy: Policy) -> bool:
+    """Whether a rule spells a name, such as `files.delete`, that would reach the hook as this."""
+    odd = {target for target, _ in policy if target and _REWRITTEN.search(target)}
+    return any(matcher(_REWRITTEN.sub("_", target))(tool) for target in odd)
+
+
+def _ambiguous() -> Refusal:
+    return Refusal("guard_error", "Its name could stand for more than one tool")

@@ -1,0 +1,39 @@
+"""Guards a Pydantic AI MCPToolset through the FastMCP clients that it holds and builds."""
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+from .. import wire
+from ..client.clients import guard_fastmcp_client
+from ..wrapping import Wrap, extend, need
+
+
+def guard_toolset(toolset: Any, wrap: Wrap) -> None:
+    base, errors = type(toolset), sys.modules["pydantic_ai.exceptions"]
+    failed = need(errors, "ToolFailed")
+
+    def build_client(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return wrap.once(base._build_client(self, *args, **kwargs), guard_fastmcp_client)
+
+    async def get_tools(self: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        # The list may come from a cache or from `tools=`, and so not by way of the client.
+        offered = {}
+        for name, tool in (await base.get_tools(self, *args, **kwargs)).items():
+            schema = wire.offer(wrap.pipeline, name, tool.tool_def.parameters_json_schema)
+            if schema is not None:
+                definition = replace(tool.tool_def, parameters_json_schema=schema)
+                offered[name] = replace(tool, tool_def=definition)
+        return offered
+
+    async def call_tool(self: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return await base.call_tool(self, *args, **kwargs)
+        except errors.ModelRetry as retry:
+            # Retries are rationed, and a second refusal in a row would end the run.
+            if retry.message.startswith("Policy violation"):
+                raise failed(retry.message) from None
+            raise
+
+    wrap.once(need(toolset, "client"), guard_fastmcp_client)
+    extend(toolset, _build_client=build_client, get_tools=get_tools, call_tool=call_tool)

@@ -1,0 +1,1 @@
+"""Guards the SDK's servers."""

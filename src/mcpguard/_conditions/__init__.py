@@ -1,0 +1,1 @@
+"""Paths, operators and schemas. Nothing here knows a rule, a clock or the network."""

@@ -1,0 +1,108 @@
+"""Parses the small words of a policy (rates, windows, amounts, patterns), the same for files
+and for code. Each parser returns the value or raises a PolicyError that says what to write."""
+
+import json
+import math
+import re
+from collections.abc import Collection
+
+from .._text import suggest
+from .._values import PolicyError
+from .arguments import json_type
+
+MAX_NAME = 512
+# Redis scripts count in doubles. These two keep every amount and every time exact there.
+MAX_AMOUNT = 10**15
+MAX_SECONDS = 100 * 365 * 86_400
+
+WINDOWS = {"second": 1, "minute": 60, "hour": 3_600, "day": 86_400, "week": 604_800}
+SCOPES = ("caller", "grant", "session", "global")
+
+_RATE = re.compile(r"([0-9]{1,16}) ?(?:/|per ) ?(?:([0-9]{1,10}(?:\.[0-9]{1,6})?) ?)?([a-z]+)")
+
+
+def keyword(value: object, valid: Collection[str]) -> str:
+    if isinstance(value, str) and (word := value.strip().lower()) in valid:
+        return word
+    hint = suggest(value if isinstance(value, str) else "", valid)
+    raise PolicyError(f"{shown(value)} is not valid here; {hint}")
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        hint = "; a decorator needs its parentheses" * callable(value)
+        raise PolicyError(f"expected some text, not {shown(value)}{hint}")
+    return value
+
+
+def reason(value: object) -> str:
+    return text(value).strip()  # a YAML block ends in a line break
+
+
+def name(value: object) -> str:
+    """A tool name, a pattern, a counter or a flag."""
+    word = text(value)
+    if word != word.strip() or not word.isprintable():
+        raise PolicyError(f"{shown(word)} has a stray space or an invisible character")
+    if len(word) > MAX_NAME:
+        raise PolicyError(f"a name has at most {MAX_NAME} characters")
+    return word
+
+
+def flag(value: object) -> str:
+    if (word := name(value)).startswith("args."):
+        raise PolicyError(f"a flag is an argument's name, not a path; write {shown(word[5:])}")
+    return word
+
+
+def number(value: object, low: float, high: float) -> float:
+    if isinstance(value, int | float) and json_type(value) == "number" and low <= value <= high:
+        return value
+    quotes = ", without quotes" * isinstance(value, str)
+    raise PolicyError(f"expected a number from {low:,} to {high:,}{quotes}, not {shown(value)}")
+
+
+def amount(value: object) -> int:
+    if (count := number(value, 1, MAX_AMOUNT)) != int(count):
+        raise PolicyError(f"expected a whole number, not {count}")
+    return int(count)
+
+
+def cost(value: object) -> int:
+    if isinstance(value, str) and value.startswith("args."):
+        raise PolicyError("expected a number; a path belongs in 'increment_from', or `cost=`")
+    return math.ceil(number(value, 0, MAX_AMOUNT))
+
+
+def seconds(value: object) -> float:
+    return number(value, 0.001, MAX_SECONDS)
+
+
+def window(value: object) -> float:
+    """A unit or a number, as seconds."""
+    if not isinstance(value, str):
+        return seconds(value)
+    if any(map(str.isdigit, value)):  # the spelling nearest to "5 minutes" is another window
+        units = ", ".join(WINDOWS)
+        raise PolicyError(
+            f"write {shown(value)} as seconds, without quotes, or use one of: {units}"
+        )
+    unit = value.strip().lower().removesuffix("s")
+    return WINDOWS[unit if unit in WINDOWS else keyword(value, WINDOWS)]
+
+
+def rate(value: object) -> tuple[int, float]:
+    """`10/minute`, `10 per minute` or `10/30 seconds`, as an amount and seconds."""
+    match = _RATE.fullmatch(" ".join(value.lower().split())) if isinstance(value, str) else None
+    if match is None:
+        raise PolicyError(f"{shown(value)} is not a rate; write one rate, such as '10/minute'")
+    count, multiple, unit = match.groups()
+    return amount(int(count)), seconds(float(multiple or 1) * window(unit))
+
+
+def shown(value: object) -> str:
+    if value is None or isinstance(value, bool):
+        return json.dumps(value)
+    if isinstance(value, str | float) or (isinstance(value, int) and value.bit_length() < 256):
+        return f"{value!r:.80}"
+    return f"a value of type {json_type(value) or type(value).__name__}"

@@ -1,0 +1,1 @@
+"""A function's signature, and the wrapper that judges its calls."""

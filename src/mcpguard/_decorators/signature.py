@@ -1,0 +1,223 @@
+"""What a decorated function takes: which parameters are the model's arguments, and their schema."""
+
+import contextlib
+import functools
+import inspect
+import re
+import sys
+import types
+import typing
+from collections.abc import Callable, Iterator
+from inspect import Parameter
+from typing import Annotated, Any
+
+import pydantic
+from pydantic.fields import FieldInfo
+
+from .._conditions.arguments import alias_of
+from .._conditions.paths import Path, Schema
+from .._engine.plan import FLAG_DESCRIPTION
+from .._values import PolicyError
+
+_HOSTS = re.compile(
+    r"(mcp|fastmcp|uncalled_for|docket|agents\.(run|tool)_context|pydantic_ai|google\.adk"
+    r"|lang(chain|graph)\w*)\b"
+)
+_INJECTED = re.compile("Context|Runtime|RunnableConfig|CallbackManager|Injected|Depend|Resolve")
+_NO_SCHEMA = pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation
+
+# Unvalidated, so that "yes" reaches the rule as it was sent.
+_FLAG = Annotated[
+    bool,
+    pydantic.SkipValidation,
+    pydantic.PlainSerializer(lambda value: value),
+    pydantic.Field(description=FLAG_DESCRIPTION),
+]
+
+
+class Signature:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        written = inspect.signature(function)
+        scope = getattr(inspect.unwrap(function), "__globals__", {})
+        self._returns = _resolved(written.return_annotation, scope)
+        self._all = [
+            p.replace(annotation=_resolved(p.annotation, scope))
+            for p in written.parameters.values()
+        ]
+        kinds = {p.kind: p.name for p in self._all}
+        self.open_ended = Parameter.VAR_KEYWORD in kinds
+        self._rest = kinds.get(Parameter.VAR_POSITIONAL)
+        self._positional = [p.name for p in self._all if p.kind <= Parameter.POSITIONAL_OR_KEYWORD]
+        self.injected = {p.name for p in self._all if _is_injected(p)}
+        self._own = {
+            p.name: p
+            for p in self._all
+            if p.name not in self.injected and p.kind is not Parameter.VAR_KEYWORD
+        }
+        self.aliases = {name: alias for name, p in self._own.items() if (alias := _alias(p))}
+        if self._own.keys() & self.aliases.values():
+            raise PolicyError(f"{function.__name__} uses one parameter's name as another's alias")
+        self.names = [self.aliases.get(name, name) for name in self._own]
+        self._by_alias = {
+            alias: name
+            for name, p in self._own.items()
+            for alias in (self.aliases.get(name), *(field.alias for field in _fields(p)))
+            if alias and alias not in self._own
+        }
+        self._defaults = {
+            name: default
+            for name, p in self._own.items()
+            if (default := _default(p)) is not Parameter.empty
+        }
+
+    def by_name(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The SDK passes aliases to a function that takes `**kwargs`, as our wrapper does."""
+        return {self._by_alias.get(key, key): value for key, value in kwargs.items()}
+
+    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """What the function will get, with defaults, under the names that the model uses."""
+        arguments = self._defaults | kwargs
+        if args:
+            arguments.update(zip(self._positional, args, strict=False))
+            if self._rest:
+                arguments[self._rest] = args[len(self._positional) :]
+        if self.injected:
+            for name in self.injected:
+                arguments.pop(name, None)
+        if self.aliases:
+            return {self.aliases.get(name, name): value for name, value in arguments.items()}
+        return arguments
+
+    def copied(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], copy: Callable[[Any], Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        kept = {i for i, name in enumerate(self._positional) if name in self.injected}
+        return (
+            tuple(value if i in kept else copy(value) for i, value in enumerate(args)),
+            {name: v if name in self.injected else copy(v) for name, v in kwargs.items()},
+        )
+
+    def with_flags(self, flags: tuple[str, ...]) -> inspect.Signature:
+        added = [
+            Parameter(f, Parameter.KEYWORD_ONLY, default=False, annotation=_FLAG) for f in flags
+        ]
+        parameters = sorted([*self._all, *added], key=lambda p: p.kind)
+        return inspect.Signature(parameters, return_annotation=self._returns)
+
+    @functools.cached_property
+    def outline(self) -> Schema:
+        """A schema that names the arguments and says no more."""
+        return {"properties": {name: {} for name in self.names}}
+
+    @functools.cached_property
+    def schema(self) -> Schema:
+        return self._model.model_json_schema()
+
+    @functools.cached_property
+    def spellings(self) -> dict[str, tuple[str, ...]]:
+        """Other names under which a framework may list an argument, and its path here."""
+        found: dict[str, tuple[str, ...]] = {name: (alias,) for name, alias in self.aliases.items()}
+        # Pydantic AI lists the fields of a lone model in its place.
+        if len(self.names) == 1 and "pydantic_ai" in sys.modules:
+            with contextlib.suppress(*_NO_SCHEMA):
+                for node in Path((self.names[0],)).declared(self.schema):
+                    fields = node.get("properties", {}).keys() - {*self.names}
+                    found |= {field: (self.names[0], field) for field in fields}
+        return found
+
+    def loses(self, path: Path) -> bool:
+        """Whether the path uses a name that is gone by the time the function gets the value."""
+        with contextlib.suppress(*_NO_SCHEMA):
+            inner = {*path.steps[1:]}
+            return bool(inner and inner & {*_lost_names(self._model.__pydantic_core_schema__)})
+        return False
+
+    def lacks(self, path: Path) -> bool:
+        """Whether the parameters' types show that the path leads nowhere."""
+        with contextlib.suppress(*_NO_SCHEMA):
+            return not path.declared(self.schema)
+        return False
+
+    @functools.cached_property
+    def _model(self) -> type[pydantic.BaseModel]:
+        named = enumerate(zip(self.names, self._own.values(), strict=True))
+        fields: dict[str, Any] = {f"field_{i}": self._field(name, p) for i, (name, p) in named}
+        model: type[pydantic.BaseModel] = pydantic.create_model("Arguments", **fields)
+        return model
+
+    def _field(self, name: str, parameter: Parameter) -> tuple[Any, Any]:
+        kind: Any = Any if parameter.annotation is parameter.empty else parameter.annotation
+        if parameter.name == self._rest:
+            kind = list[kind]
+        if self._defaults.get(parameter.name, ...) is None:  # `note: str = None` is common
+            kind = typing.Optional[kind]  # noqa: UP045 (a string has no `|`)
+        default: Any = None if parameter.name in self._defaults else ...
+        default = parameter.default if isinstance(parameter.default, FieldInfo) else default
+        return Annotated[kind, pydantic.Field(alias=name)], default
+
+
+def _lost_names(
+    node: Any, name: Any = None, plain: bool = False, by_alias: bool = True
+) -> Iterator[str]:
+    """In a core schema: an InitVar, the aliases of standard dataclasses and typed dicts, which
+    values do not know, and both names of a field whose model turns its alias off."""
+    if isinstance(node, list):
+        node = dict(enumerate(node))
+    if not isinstance(node, dict):
+        return
+    if node.get("type") in ("model", "dataclass", "typed-dict"):
+        plain = not hasattr(node.get("cls"), "__pydantic_fields__")
+        by_alias = node.get("config", {}).get("validate_by_alias", True)
+    own = node.get("name", name)
+    alias = node.get("validation_alias", own)
+    aliased = alias not in (None, own)
+    gone = node.get("init_only") is True or (aliased and not (by_alias or plain))
+    if gone:
+        yield own
+    if aliased and (plain or gone):
+        yield from [alias] if isinstance(alias, str) else (path[0] for path in alias)
+    for key, child in node.items():
+        yield from _lost_names(child, key, plain, by_alias)
+
+
+def _resolved(annotation: Any, scope: dict[str, Any]) -> Any:
+    """One at a time, so that a name imported only for type checkers spoils no other."""
+    holder: Any = types.SimpleNamespace(__annotations__={"it": annotation})
+    try:
+        return typing.get_type_hints(holder, scope, include_extras=True)["it"]
+    except (NameError, AttributeError, TypeError):
+        return annotation
+
+
+def _is_injected(parameter: Parameter) -> bool:
+    def from_host(part: Any) -> bool:
+        kind = typing.get_origin(part) or part
+        classes = (kind if isinstance(kind, type) else type(kind)).__mro__
+        if any(_HOSTS.match(c.__module__) and _INJECTED.search(c.__name__) for c in classes):
+            return True
+        joined = kind in (Annotated, typing.Union, types.UnionType)
+        return joined and any(map(from_host, typing.get_args(part)))
+
+    hint = parameter.annotation
+    if parameter.name == "tool_context" and (hint is Any or isinstance(hint, str)):
+        return True  # Google ADK goes by the name, so the type may be left vague or unimported
+    receiver = parameter.name in ("self", "cls", "tool_context") and hint is parameter.empty
+    return receiver or from_host(hint) or from_host(parameter.default)
+
+
+def _fields(parameter: Parameter) -> list[FieldInfo]:
+    parts = *getattr(parameter.annotation, "__metadata__", ()), parameter.default
+    return [part for part in parts if isinstance(part, FieldInfo)]
+
+
+def _alias(parameter: Parameter) -> str | None:
+    alias = next(filter(None, map(alias_of, reversed(_fields(parameter)))), None)  # the last wins
+    return None if alias == parameter.name else alias
+
+
+def _default(parameter: Parameter) -> Any:
+    if not isinstance(field := parameter.default, FieldInfo):
+        return parameter.default
+    return (
+        Parameter.empty if field.is_required() else None if field.default_factory else field.default
+    )

@@ -1,0 +1,135 @@
+"""Gathers what is wrong with a policy file, in one format: where, what, and what to write."""
+
+import contextlib
+import json
+import re
+import typing
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, TypeVar
+
+import pydantic
+from pydantic_core import ErrorDetails, core_schema
+
+from .._text import printable, suggest
+from .._values import PolicyError
+
+Place = tuple[str | int, ...]
+T = TypeVar("T")
+M = TypeVar("M", bound=pydantic.BaseModel)
+
+_LISTED = 500
+_PLAIN_KEY = re.compile(r"[\w$*?-]+")
+_EXPECTED = {
+    "model_type": "an object ({} for an empty one)",
+    "dict_type": "an object ({} for an empty one)",
+    "list_type": "a list",
+    "bool_type": "true or false, without quotes",
+    "string_type": "text",
+    "too_short": "at least one condition",
+}
+# Words from the Python API, whose nearest spelling in a file would mislead.
+_IN_A_FILE = {
+    "allow": "action: allow",
+    "deny": "action: deny",
+    "require_confirm": "confirm",
+    "require_approval": "approval",
+    "quota": "limits",
+    "cost": "increment",
+    "default_cost": "increment_default",
+}
+
+
+class Model(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(strict=True, extra="forbid", defer_build=True)
+
+
+def checked(parse: Callable[[Any], object], **json_schema: Any) -> Any:
+    """Field metadata: `parse` alone judges the value, and editors are given `json_schema`."""
+    return pydantic.GetPydanticSchema(
+        lambda source, handler: core_schema.no_info_plain_validator_function(parse),
+        lambda schema, handler: dict(json_schema),
+    )
+
+
+def _unless_flooded(item: object, parse: Callable[[Any], object], info: Any) -> object:
+    """pydantic keeps every error, and a few YAML aliases can make millions."""
+    failures: list[None] = info.context
+    try:
+        return item if len(failures) > _LISTED else parse(item)
+    except pydantic.ValidationError:
+        failures.append(None)
+        raise
+
+
+Many = list[Annotated[T, pydantic.WrapValidator(_unless_flooded)]]
+
+
+class Problems:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self._lines: list[str] = []
+
+    def where(self, place: Place) -> str:
+        steps = (
+            f".{step}"
+            if isinstance(step, str) and _PLAIN_KEY.fullmatch(step)
+            else f"[{json.dumps(step, ensure_ascii=False)}]"
+            for step in place
+        )
+        return printable(f"{self.source}: {''.join(steps).removeprefix('.') or 'top level'}", 700)
+
+    def add(self, place: Place | None, what: str) -> None:
+        if len(self._lines) == _LISTED:
+            raise PolicyError(
+                "\n  ".join([f"over {_LISTED} problems in the policy:", *self._lines])
+            )
+        self._lines.append(printable(what if place is None else f"{self.where(place)}: {what}"))
+
+    @contextlib.contextmanager
+    def at(self, place: Place | None) -> Iterator[None]:
+        """Note a PolicyError raised inside, and carry on after the block."""
+        try:
+            yield
+        except PolicyError as error:
+            self.add(place, str(error))
+
+    def parse(self, model: type[M], data: object, place: Place) -> M | None:
+        try:
+            return model.model_validate(data, context=[])
+        except pydantic.ValidationError as invalid:
+            for error in invalid.errors(include_url=False, include_input=False):
+                steps = tuple(step for step in error["loc"] if step != "[key]")
+                self.add(place + steps, _describe(error, model))
+            return None
+
+    def raise_any(self) -> None:
+        if (count := len(self._lines)) > 1:
+            raise PolicyError("\n  ".join([f"{count} problems in the policy:", *self._lines]))
+        if count:
+            raise PolicyError(self._lines[0])
+
+
+def _describe(error: ErrorDetails, model: Any) -> str:
+    if error["type"] == "extra_forbidden":
+        for step in error["loc"][:-1]:
+            if isinstance(step, str):
+                model = _model_in(_fields(model)[step].annotation)
+        key, valid = str(error["loc"][-1]), _fields(model)
+        meant = _IN_A_FILE.get(key, "")
+        hint = f"did you mean {meant!r}?" if meant.split(":")[0] in valid else suggest(key, valid)
+        return f"unknown key; {hint}"
+    if error["type"] == "missing":
+        return "this key is required"
+    if error["type"] in _EXPECTED:
+        return f"expected {_EXPECTED[error['type']]}"
+    return error["msg"].removeprefix("Value error, ")
+
+
+def _fields(model: type[pydantic.BaseModel]) -> dict[str, pydantic.fields.FieldInfo]:
+    return {field.alias or name: field for name, field in model.model_fields.items()}
+
+
+def _model_in(annotation: Any) -> Any:
+    if isinstance(annotation, type) and issubclass(annotation, Model):
+        return annotation
+    return next(filter(None, map(_model_in, typing.get_args(annotation))), None)

@@ -1,0 +1,1 @@
+"""The audit log and the diagnostic log. Nothing here can change a verdict."""
