@@ -1,0 +1,69 @@
+"""Finds keys that a server may take for one that a rule reads: Go decodes `VMID` into `vmid`."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .paths import Path
+
+# Callers choose the keys, so only so many, and only short ones, are remembered as harmless.
+_MAX_REMEMBERED = 256
+_MAX_REMEMBERED_LENGTH = 128
+
+
+def lookalikes(paths: Iterable[Path]) -> Callable[[dict[str, Any]], list[Path]]:
+    """Compile a search for the keys that differ only by case from a step of these paths.
+
+    The search gives the path of each such key once, with `*` for a step into an array.
+    """
+    return _Level([path.steps for path in paths]).search
+
+
+def fold_case(text: str) -> str:
+    """One spelling for all that are equal to `casefold`, or to a decoder that goes by capitals.
+
+    The second also takes the dotted and the dotless I of Turkish for `i`.
+    """
+    return text.upper().casefold().replace("i\N{COMBINING DOT ABOVE}", "i")
+
+
+class _Level:
+    """The steps that rules read in one object or array, and the levels below it."""
+
+    def __init__(self, routes: list[tuple[str, ...]]) -> None:
+        self._spellings: dict[str, set[str]] = {}
+        onward: dict[str, list[tuple[str, ...]]] = {}
+        for route in routes:
+            step = route[0]
+            self._spellings.setdefault(fold_case(step), set()).add(step)
+            if len(route) > 1:
+                onward.setdefault(step, []).append(route[1:])
+        self._below = {step: _Level(rest) for step, rest in onward.items()}
+        self._harmless: set[str] = set()
+        """Keys that were seen to be no lookalike, and to lead to no level below."""
+
+    def search(self, value: object, place: tuple[str, ...] = ()) -> list[Path]:
+        found: list[Path] = []
+        if type(value) is dict:
+            if self._harmless.issuperset(value):
+                return found
+            for key, child in value.items():
+                if key not in self._harmless:
+                    found += self._search_member(key, child, place)
+        elif type(value) is list and "*" in self._below:
+            level, inside = self._below["*"], (*place, "*")
+            for element in value:
+                found += level.search(element, inside)
+        return list(dict.fromkeys(found))
+
+    def _search_member(self, key: str, child: object, place: tuple[str, ...]) -> list[Path]:
+        here = (*place, key)
+        found = []
+        if any(step != key for step in self._spellings.get(fold_case(key), ())):
+            found.append(Path(here))
+        levels = [self._below[step] for step in dict.fromkeys([key, "*"]) if step in self._below]
+        for level in levels:
+            found += level.search(child, here)
+        has_room = len(self._harmless) < _MAX_REMEMBERED and len(key) <= _MAX_REMEMBERED_LENGTH
+        if has_room and not found and not levels:
+            self._harmless.add(key)
+        return found
