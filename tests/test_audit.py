@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import enum
 import json
 import logging
+import os
 import resource
 import stat
 import subprocess
@@ -12,10 +14,12 @@ import uuid
 from datetime import UTC, datetime
 
 import anyio
+import pydantic
 import pytest
 import structlog
 
 from mcpguard import Guard, PolicyError, PolicyViolation
+from mcpguard._observe.audit import Audit
 
 
 async def event_for(arguments, *paths, tool="a"):
@@ -227,3 +231,168 @@ async def nothing(event): ...
 def test_a_sink_that_cannot_work_fails_at_once(options, error):
     with pytest.raises(error):
         Guard(**options)
+
+
+async def test_a_value_is_logged_whatever_lies_beside_it():
+    class Unreadable(dict):
+        def __iter__(self):
+            raise AssertionError("only the chosen values are read")
+
+        items = values = keys = __iter__
+
+    deep = json.loads("[" * 70 + "]" * 70)
+    event = await event_for({"deep": deep, "other": Unreadable(), "vmid": 7}, "args.vmid")
+    assert event["arguments"] == {"vmid": 7}
+    assert "truncated" not in event
+
+
+@pytest.mark.parametrize("large", ["x" * 40_000, [0] * 40_000, json.loads("[" * 70 + "]" * 70)])
+@pytest.mark.parametrize("paths", [["args.vm.*"], ["args.vm.large", "args.vm.id"]])
+async def test_a_value_that_does_not_fit_hides_no_other(large, paths):
+    event = await event_for({"vm": {"large": large, "id": 7}}, *paths)
+    assert (event["arguments"], event["truncated"]) == ({"vm": {"id": 7}}, True)
+
+
+async def test_paths_that_overlap_make_one_copy():
+    arguments = {"disks": [{"size": 2, "pool": "a", "bus": 0}, 3], "vm": {"id": 1}}
+    paths = "args.disks.*.size", "args.disks.*.pool", "args.disks.x", "args.vm", "args.vm.id.x"
+    logged = {"disks": [{"size": 2, "pool": "a"}, None], "vm": {"id": 1}}
+    assert (await event_for(arguments, *paths))["arguments"] == logged
+
+
+async def test_a_model_is_logged_as_it_was_before_the_tool_ran():
+    class Header(pydantic.BaseModel):
+        name: enum.Enum("Name", {"key": "API_KEY"})
+        value: str
+        hosts: list[str]
+
+    events = []
+    guard = Guard(audit=events.append, audit_args=["args.header.value", "args.header.hosts"])
+
+    @guard.quota(1, "day")
+    async def send(header: Header):
+        header.hosts.clear()
+
+    await send(Header(name="API_KEY", value="hunter2", hosts=["a"]))
+    assert events[0]["arguments"] == {"header": {"value": "[masked]", "hosts": ["a"]}}
+
+
+WIDE = "\U0001f600"  # twelve bytes, once it is escaped
+
+
+@pytest.mark.parametrize("paths", [["args.*"], ["args.*.*", "args.*.*.a", "args.*"]])
+@pytest.mark.parametrize(
+    "value", [WIDE * 2_000, [1.5e-300] * 1_500, [[]] * 3_000, [{"pin": 1}] * 900, 10**1000]
+)
+async def test_an_event_is_at_most_64_kib(tmp_path, value, paths):
+    arguments = {"a": value} | {f"{n}{WIDE * (600 if n % 9 else 1)}": value for n in range(300)}
+    guard = Guard(audit=tmp_path / "log", audit_args=paths)
+    await guard.authorize(WIDE * 600, arguments, caller=WIDE * 600)
+    assert (tmp_path / "log").stat().st_size <= 64 * 1024
+    assert lines(tmp_path / "log")[0]["truncated"] is True
+
+
+def test_an_event_says_when_its_call_was_not_counted():
+    events = []
+    audit = Audit(events.append, [], shadow=False)
+    call = {"tool": "a", "caller": "b", "code": "allowed", "rule": None, "outcome": "ok"}
+    for counted in True, False:
+        audit.record(**call, started=0, noted=audit.note({}), policy="", counted=counted)
+    assert [event.get("counted") for event in events] == [None, False]
+    assert uuid.UUID(events[0]["id"]).version == 4
+
+
+async def test_a_named_pipe_keeps_events_until_its_reader_comes(tmp_path):
+    os.mkfifo(path := tmp_path / "pipe")
+    guard = Guard(audit=path)
+    for batch in range(1_000), range(1_000, 1_003):  # the first is more than a pipe holds
+        for n in batch:
+            assert await guard.authorize(str(n))
+        with path.open() as reader:
+            assert [json.loads(reader.readline())["tool"] for _ in batch] == [*map(str, batch)]
+
+
+async def test_a_named_pipe_can_be_made_anew(tmp_path):
+    os.mkfifo(path := tmp_path / "pipe")
+    guard = Guard(audit=path)
+    path.unlink()
+    os.mkfifo(path)
+    await guard.authorize("a")
+    with path.open() as reader:
+        assert json.loads(reader.readline())["tool"] == "a"
+
+
+async def test_a_named_pipe_that_nobody_reads_has_a_bounded_backlog(tmp_path, caplog):
+    os.mkfifo(path := tmp_path / "pipe")
+    guard = Guard(audit=path, audit_args=["args.text"])
+    for _ in range(300):
+        assert await guard.authorize("a", {"text": "x" * 30_000})
+    dropped = caplog.text.count("audit_failed")
+    assert 0 < dropped < 100
+    with path.open() as reader:
+        assert all(json.loads(reader.readline()) for _ in range(300 - dropped))
+
+
+REFUSER = """
+import asyncio, logging, multiprocessing, sys
+from mcpguard import Guard
+guard = Guard(audit_args=["args.text"])
+guard.tools("a").deny()
+def refuse(times, size=500):
+    async def calls():
+        for _ in range(times):
+            assert not await guard.authorize("a", {"text": "x" * size})
+    asyncio.run(calls())
+"""
+SET_UPS = {
+    "none": "",
+    "basic": "logging.basicConfig(format='%(message)s')",
+    "sdk": "import mcp.server as s; (getattr(s, 'MCPServer', None) or s.FastMCP)('x')",
+}
+
+
+def refuser(*statements):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    program = "\n".join([REFUSER, *statements])
+    return subprocess.Popen([sys.executable, "-W", "ignore", "-c", program], text=True, **pipes)
+
+
+@pytest.mark.parametrize("set_up", SET_UPS)
+def test_a_stderr_that_nobody_reads_holds_up_neither_calls_nor_the_exit(set_up):
+    with refuser(SET_UPS[set_up], "refuse(1_000)") as process:
+        try:
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
+
+
+def test_lines_that_find_no_room_are_counted():
+    with refuser("refuse(400, 30_000)", "print(flush=True)", "sys.stdin.read()") as process:
+        process.stdout.readline()
+        *refusals, last = map(json.loads, process.communicate()[1].splitlines())
+    assert last == {"event": "lines_dropped", "count": 400 - len(refusals)}
+
+
+def test_no_line_is_lost_or_repeated_at_an_exit_or_a_fork():
+    child = "child = multiprocessing.get_context('fork').Process(target=refuse, args=[200])"
+    with refuser("refuse(300)", child, "child.start()", "child.join()", "refuse(100)") as process:
+        ids = [json.loads(line)["id"] for line in process.communicate()[1].splitlines()]
+    assert len(ids) == len(set(ids)) == 600
+
+
+def test_handlers_keep_their_format_level_and_other_records(tmp_path):
+    set_up = f"""
+quiet, file = logging.StreamHandler(), logging.FileHandler({str(tmp_path / "log")!r})
+quiet.setLevel("ERROR")
+logging.basicConfig(format="%(name)s!", handlers=[logging.StreamHandler(), quiet, file])
+"""
+    with refuser(set_up, "refuse(1)", "logging.warning('')") as process:
+        assert sorted(process.communicate()[1].split()) == ["mcpguard!", "root!"]
+    assert (tmp_path / "log").read_text().split() == ["mcpguard!", "root!"]
+
+
+def test_without_a_sink_or_a_logger_no_event_is_wanted(caplog):
+    audit = Audit(None, [], shadow=False)
+    assert [audit.wants(code) for code in ("denied", "allowed", None)] == [True, False, False]
+    caplog.set_level(logging.ERROR, "mcpguard")
+    assert not audit.wants("denied")

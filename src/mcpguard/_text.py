@@ -2,14 +2,18 @@
 
 import base64
 import difflib
+import enum
+import functools
 import hashlib
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 MASK = "[masked]"
+_LONGEST_NAME = 512  # characters that are read of a name, which a caller can make any length
+_LABELS = ("name", "Name", "key", "Key")
 
 _SECRET_NAME = re.compile(
     r"pass(word|wd|phrase|code)|secret|credential|authorization|cookie|bearer"
@@ -53,26 +57,30 @@ def suggest(word: str, valid: Iterable[str]) -> str:
 
 def masked(value: Any, in_url: re.Pattern[str] = _ANY_PASSWORD, depth: int = 64) -> Any:
     """Copy a value as strict JSON data, without its secrets."""
-    if isinstance(value, dict | list) and depth == 0:
-        return MASK
-    if isinstance(value, dict):
-        # Headers and environments often travel as {"name": "API_KEY", "value": "..."}.
-        labelled = any(_is_secret(value.get(label)) for label in ("name", "Name", "key", "Key"))
-        return {
-            key: MASK
-            if _is_secret(key) or (labelled and key in ("value", "Value"))
-            else masked(item, in_url, depth - 1)
-            for key, item in value.items()
-        }
-    if isinstance(value, list):
-        return [masked(item, in_url, depth - 1) for item in value]
+    if value is None or (isinstance(value, int) and value.bit_length() < 4096):
+        return value
     if isinstance(value, str):
         return _masked_text(value, in_url, depth)
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
-    if value is None or (isinstance(value, int) and value.bit_length() < 4096):
-        return value
+    if isinstance(value, dict | list) and depth == 0:
+        return MASK
+    if isinstance(value, dict):
+        return {
+            key: MASK if holds_secret(value, key) else masked(item, in_url, depth - 1)
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [masked(item, in_url, depth - 1) for item in value]
     return f"<{type(value).__name__}>"
+
+
+def holds_secret(fields: Mapping[Any, object], key: object) -> bool:
+    """Whether the value under this key is a secret, by its own name or by a label beside it."""
+    if key in ("value", "Value"):
+        # Headers and environments often travel as {"name": "API_KEY", "value": "..."}.
+        return any(_is_secret(fields.get(label)) for label in _LABELS)
+    return _is_secret(key)
 
 
 def embedded_json(text: str) -> dict[str, Any] | list[Any] | None:
@@ -90,9 +98,16 @@ def _masked_text(text: str, in_url: re.Pattern[str], depth: int) -> str:
     inner = embedded_json(text)
     if inner is not None and (safe := masked(inner, in_url, depth)) != inner:
         return json.dumps(safe, ensure_ascii=False)
-    return in_url.sub(rf"\1{MASK}@", text)
+    return in_url.sub(rf"\1{MASK}@", text) if "@" in text else text
 
 
 def _is_secret(name: object) -> bool:
-    word = name.lower().replace("-", "_") if isinstance(name, str) else ""
+    if isinstance(name, enum.Enum):
+        name = name.value
+    return isinstance(name, str) and _is_secret_name(name[-_LONGEST_NAME:])
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_secret_name(name: str) -> bool:
+    word = name.lower().replace("-", "_")
     return bool(_SECRET_NAME.search(word)) and not word.endswith(_NAMES_A_SECRET)

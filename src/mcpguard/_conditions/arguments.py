@@ -51,7 +51,7 @@ def alias_of(field: FieldInfo) -> str | None:
 
 def _plain(value: Any, depth: int, budget: list[int]) -> Any:
     if type(value) not in (dict, list):
-        value = _unpacked(value)
+        value = unpacked(value)
         if not isinstance(value, dict | list):
             return value
     budget[0] -= len(value)
@@ -67,18 +67,18 @@ def _plain(value: Any, depth: int, budget: list[int]) -> Any:
 
 
 def _key(key: object) -> str:
-    plain = _unpacked(key)
+    plain = unpacked(key)
     if not isinstance(plain, str | int):  # a handler may take dict[int, ...]
         raise Refusal("invalid_arguments", "The keys of an object must be strings")
     return str(plain)
 
 
-def _unpacked(value: Any) -> Any:
+def unpacked(value: Any) -> Any:
     """One level of a Python value as JSON. What has no JSON form stays, and cannot be judged."""
     if isinstance(value, enum.Enum):
-        return _unpacked(value.value)
+        return unpacked(value.value)
     if isinstance(value, pydantic.RootModel):
-        return _unpacked(value.root)
+        return unpacked(value.root)
     if isinstance(value, pydantic.BaseModel) or dataclasses.is_dataclass(value):
         return _fields(value)
     if isinstance(value, Mapping):
