@@ -1,14 +1,14 @@
 """mcpguard, set up as contenders."""
 
 import functools
-import time
 from collections.abc import Callable
 from typing import Any
 
 from limits import RateLimitItemPerDay
 
 from mcpguard import Guard, PolicyViolation
-from mcpguard._stores.memory import MemoryCounts
+from mcpguard._stores.clock import default_clock
+from mcpguard._stores.memory import MemoryStore
 from mcpguard._stores.strategy import TokenBucket
 
 from .timing import PLENTY, Contender, check
@@ -25,8 +25,8 @@ def quota(verbs: Any, amount: int) -> Any:
     return verbs.quota(amount, "day")
 
 
-def limiter(amount: int, clock: Callable[[], float] = time.monotonic) -> Contender:
-    strategy = TokenBucket(MemoryCounts(clock, 1_000_000))
+def limiter(amount: int, clock: Callable[[], float] = default_clock) -> Contender:
+    strategy = TokenBucket(MemoryStore(clock, 1_000_000))
     return Contender(functools.partial(strategy.hit, RateLimitItemPerDay(amount)))
 
 

@@ -4,7 +4,8 @@ import json
 import pytest
 
 from mcpguard import Guard
-from mcpguard._stores import link
+from mcpguard._stores.opening import open_store
+from mcpguard._stores.redis import link
 
 # The real script runs on a real server, but TIME and expiry follow a clock that the test sets.
 _ON_THE_TEST_CLOCK = b"""
@@ -68,6 +69,27 @@ def anywhere(request, clock):
     if request.param == "memory":
         return "memory://", clock
     return request.getfixturevalue("redis_url"), request.getfixturevalue("redis_clock")
+
+
+@pytest.fixture
+async def make_store(clock):
+    stores = []
+
+    def make(storage, **options):
+        usual = {"name": "n", "shadow": False, "timeout": 30, "on_error": "deny"}
+        stores.append(
+            open_store(storage, **usual | {"clock": clock, "max_counts": 10**6} | options)
+        )
+        return stores[-1]
+
+    yield make
+    for store in stores:
+        await store.aclose()
+
+
+@pytest.fixture
+def store(make_store, anywhere):
+    return make_store(anywhere[0], clock=anywhere[1])
 
 
 @pytest.fixture

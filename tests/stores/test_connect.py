@@ -1,5 +1,6 @@
 """Ways to name a Redis, and what is said when one is wrong."""
 
+import re
 import sys
 import traceback
 from urllib.parse import quote
@@ -11,6 +12,7 @@ from limits.aio.storage import MemoryStorage, RedisStorage
 
 from mcpguard import Guard
 from redis_servers import free_port
+from support import ROOT
 
 YES, NO, DOWN = "allowed", "rate_limited", "storage_unavailable"
 PASSWORD = "hunter2/@:#?% é"
@@ -159,3 +161,14 @@ def test_under_trio_limited_calls_are_refused_and_the_log_says_why(logged, mode)
 
     assert trio.run(main) == ["guard_error", YES]
     assert "Redis storage needs asyncio" in logged("guard_error")[0]["exception"]
+
+
+async def test_the_documented_acl_is_enough(start_redis, three_calls, make_store):
+    (line,) = re.findall(r"^ACL SETUSER .*", (ROOT / "docs/redis.md").read_text(), re.MULTILINE)
+    server = start_redis()
+    server.client.execute_command(*line.split())
+    url = f"redis://mcpguard:password@127.0.0.1:{server.port}/1"
+    assert await three_calls(url) == [YES, YES, NO]
+    store = make_store(url)
+    await store.issue("t", 300, caller="ann")
+    assert await store.claim("t") == "valid"

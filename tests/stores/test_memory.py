@@ -3,17 +3,26 @@
 import asyncio
 import concurrent.futures
 import gc
+import multiprocessing
 import sys
+import threading
 import tracemalloc
 
 import pytest
 import trio
 
 from mcpguard import Guard
-from mcpguard._stores.memory import MemoryCounts
+from mcpguard._stores.memory import MemoryStore
 from mcpguard._stores.meters import Bucket, Quota
+from mcpguard._stores.protocol import Charge
 
 SECOND = 1_000_000
+
+
+def spend(store, key, meter):
+    """The wait, or 0 once spent."""
+    shortfall = store.take([Charge(key, meter, 1)], "ann", True)
+    return shortfall.wait if shortfall else 0
 
 
 @pytest.fixture
@@ -72,23 +81,23 @@ async def test_it_starts_no_task():
 
 
 def test_refilled_buckets_are_given_back_and_a_drained_one_is_kept(clock, held):
-    counts, daily = MemoryCounts(clock, 1_000_000), Bucket(1, 86_400 * SECOND, 1)
+    counts, daily = MemoryStore(clock, 1_000_000), Bucket(1, 86_400 * SECOND, 1)
     brief = Bucket(10, 60 * SECOND, 10)
-    assert counts.spend("drained", daily, 1) == 0
+    assert spend(counts, "drained", daily) == 0
     for number in range(100_000):
-        counts.spend(f"{'n' * 22}:caller-{number}", brief, 1)
+        spend(counts, f"{'n' * 22}:caller-{number}", brief)
     assert 100 < held() / 100_000 <= 250
     clock.advance(60)
-    assert {counts.spend("drained", daily, 1) for _ in range(7_000)} == {86_340 * SECOND}
+    assert {spend(counts, "drained", daily) for _ in range(7_000)} == {86_340 * SECOND}
     assert held() < 200_000
 
 
 def test_one_call_sweeps_only_a_few_counts(clock):
-    counts, meter = MemoryCounts(clock, 1_000_000), Quota(1, SECOND, 1)
+    counts, meter = MemoryStore(clock, 1_000_000), Quota(1, SECOND, 1)
     for number in range(1_000):
-        counts.spend(str(number), meter, 1)
+        spend(counts, str(number), meter)
     clock.advance(5)
-    counts.spend("late", meter, 1)
+    spend(counts, "late", meter)
     assert 980 < len(counts._states) < 1_000
 
 
@@ -145,3 +154,42 @@ async def test_a_broken_clock_refuses_every_call(clock, codes):
     guard = Guard(clock=clock)
     guard.tools("reboot").quota(2, "minute")
     assert await codes(guard, 2) == ["guard_error"] * 2
+
+
+@pytest.mark.parametrize("scope", ["caller", "global"])
+async def test_a_caller_that_picks_its_keys_has_only_a_share_of_the_room(clock, scope):
+    guard = Guard(clock=clock, max_counts=100)
+    guard.tools("reboot").quota(2, "minute", per="args.vm", scope=scope)
+
+    async def admitted(caller, calls):
+        arguments = [{"vm": f"{caller}-{number}"} for number in range(calls)]
+        return sum([bool(await guard.authorize("reboot", a, caller=caller)) for a in arguments])
+
+    assert [await admitted(caller, 200) for caller in ("eve", "mal", "ann")] == [50, 25, 13]
+    assert await admitted("eve", 200) == 50  # on the counts that it has
+    clock.advance(60)
+    assert await admitted("eve", 200) == 50
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_can_charge_though_a_thread_was_charging_at_the_fork():
+    inside, leave = threading.Event(), threading.Event()
+
+    def clock():  # which the store reads under its lock
+        if threading.current_thread().name == "holder":
+            inside.set()
+            leave.wait()
+        return 0
+
+    store, meter = MemoryStore(clock, 10), Quota(1, SECOND, 1)
+    holder = threading.Thread(target=spend, args=(store, "a", meter), name="holder")
+    holder.start()
+    inside.wait()
+    fork = multiprocessing.get_context("fork")
+    child = fork.Process(target=lambda: sys.exit(spend(store, "b", meter)))
+    child.start()
+    leave.set()
+    holder.join()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from mcpguard import Guard
-from mcpguard._stores.link import MAX_CONNECTIONS
+from mcpguard._stores.redis.link import MAX_CONNECTIONS
 from support import ROOT, Clock
 
 YES, NO = "allowed", "rate_limited"

@@ -136,7 +136,7 @@ def guarding(handler: Handler) -> Callable[..., Any]:
     async def judged(args: Any, kwargs: Any, caller: str, running: Running | None) -> Any:
         outer = running.passing(handler) if running else None
         plan = pipeline.policy.plan(*((outer.tool, outer.decorated) if outer else key))
-        if plan.waits or (plan.reads_arguments and pipeline.limiter.remote):
+        if plan.waits or (plan.reads_arguments and pipeline.limiter.store.shared):
             args, kwargs = signature.copied(args, kwargs, _detached)
         arguments = signature.arguments(args, kwargs)
         if outer is None:

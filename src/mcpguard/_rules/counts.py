@@ -5,7 +5,7 @@ from typing import Any
 
 from .._conditions.arguments import json_type
 from .._conditions.paths import Path, Schema, Unjudgeable, declared_types
-from .._stores.meters import Charge
+from .._stores.protocol import Charge
 from .._text import digest
 from .._values import Refusal
 from .rules import Limit, Target, is_pattern
@@ -26,13 +26,12 @@ class Counts:
         """The usual limits, fixed and by caller: their charges, whose keys lack the caller."""
         if not self._overlap and all(map(_is_plain, self.limits)):
             self._plain = self.charges({}, "", None, None)
-        self.sole = self._plain[0] if self._plain and len(self._plain) == 1 else None
 
     def charges(
         self, arguments: dict[str, Any], caller: str, session: str | None, schema: Schema | None
     ) -> list[Charge]:
         if self._plain is not None and len(caller) <= LONGEST_PLAIN_CALLER:
-            return [(key + caller, meter, cost, rule) for key, meter, cost, rule in self._plain]
+            return [Charge(c.key + caller, c.meter, c.cost, c.label) for c in self._plain]
         charges = []
         for name, rule in self._named:
             try:
@@ -41,16 +40,17 @@ class Counts:
             except Unjudgeable as problem:
                 raise Refusal("invalid_arguments", str(problem), rule.where) from None
             if cost:
-                charges.append(
-                    (_key(name, rule.scope, caller, session, per), rule.meter, cost, rule)
-                )
+                key = _key(name, rule.scope, caller, session, per)
+                chosen = per is not None or rule.scope == "session"
+                charges.append(Charge(key, rule.meter, cost, rule, chosen))
         if self._overlap:  # each count once, at its largest cost
-            return list({c[0]: c for c in sorted(charges, key=lambda c: c[2])}.values())
+            return list({c.key: c for c in sorted(charges, key=lambda c: c.cost)}.values())
         return charges
 
 
 def rate_limited(charge: Charge, wait: int | None) -> Refusal:
-    _, meter, _, rule = charge
+    meter, rule = charge.meter, charge.label
+    assert isinstance(rule, Limit)
     if wait is None:
         reason = f"It costs more than the limit of {meter} can ever admit"
         return Refusal("rate_limited", rule.reason or reason, rule.where)

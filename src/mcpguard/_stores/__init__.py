@@ -1,1 +1,1 @@
-"""Counting: a `limits` strategy with token buckets and quotas. Nothing here knows MCP or rules."""
+"""Where counts live: one protocol and its implementations. Nothing here knows MCP or rules."""

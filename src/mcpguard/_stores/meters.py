@@ -4,7 +4,7 @@ Times are whole microseconds and all sums are integers, since floats get bursts 
 """
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
 Level = tuple[int, int]
 Log = tuple[tuple[int, ...], int, int, int]
@@ -91,9 +91,3 @@ def idle_at(state: State) -> int:
 
 
 Meter = Bucket | Quota
-
-Charge = tuple[str, Meter, int, Any]
-"""A key, its meter, a cost from 1 to the meter's size, and a label for the caller's own use."""
-
-Shortfall = tuple[Charge, int | None]
-"""The charge that has the longest wait, and that wait: None if it can never fit."""

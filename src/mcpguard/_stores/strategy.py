@@ -1,83 +1,60 @@
-"""The token bucket as a `limits` strategy, which also charges several counts, all or none."""
+"""The token bucket as a `limits` strategy, on any store."""
 
+import inspect
 import time
-from collections.abc import Sequence
 
 from limits import RateLimitItem, WindowStats
 from limits.aio.strategies import RateLimiter
 
 from .._text import digest
-from .memory import MemoryCounts
-from .meters import Bucket, Charge, Shortfall
-from .tickets import Claim, MemoryTickets
+from .meters import Bucket
+from .protocol import Charge, Shortfall, Store
 
 
 class TokenBucket(RateLimiter):
-    """Counts in this process. `hit`, `test` and the rest take stock `limits` items, as buckets."""
+    """A guard charges through `take`. `hit` and `test` are `take` with one count: a stock `limits`
+    item, read as a bucket."""
 
-    remote = False
-
-    def __init__(self, storage: MemoryCounts) -> None:
-        super().__init__(storage)
-        self.memory = storage
-        self._tickets = MemoryTickets(storage.clock)
-        self._last: tuple[RateLimitItem | None, str, Bucket] = None, "", Bucket(1, 1, 1)
-
-    async def charge(self, charges: Sequence[Charge], caller: str, spend: bool) -> Shortfall | None:
-        """Spend all of the charges or none; without `spend`, only ask. Their keys must differ."""
-        if spend and len(charges) == 1:
-            key, meter, cost, _ = charges[0]
-            wait = self.memory.spend(key, meter, cost)
-            return (charges[0], wait) if wait else None
-        return self.memory.charge(charges, spend)
-
-    async def issue(self, ticket: str, seconds: float) -> None:
-        """Keep a ticket that can be claimed once, for so long."""
-        self._tickets.issue(ticket, seconds)
-
-    async def claim(self, ticket: str) -> Claim:
-        return self._tickets.claim(ticket)
-
-    def arrange(self, by_caller_only: bool) -> None:
-        """Learn whether every count is by caller. Only a Redis Cluster cares."""
-
-    async def aclose(self) -> None:
-        """Close connections. Memory has none."""
+    def __init__(self, store: Store) -> None:
+        # The base class would only keep a stock storage, which cannot charge all or none.
+        self.store = store
+        self.take = store.take
+        self._buckets: dict[tuple[str, int, int], tuple[str, Bucket]] = {}
 
     async def hit(self, item: RateLimitItem, *identifiers: str, cost: int = 1) -> bool:
-        last, name, meter = self._last
-        if item is not last or len(identifiers) != 1 or cost != 1:
-            return await self._fits(item, identifiers, cost, spend=True)
-        return not self.memory.spend(f"{name}:{identifiers[0]}", meter, cost)
+        return await self._shortfall(self._charge(item, identifiers, cost), spend=True) is None
 
     async def test(self, item: RateLimitItem, *identifiers: str, cost: int = 1) -> bool:
-        return await self._fits(item, identifiers, cost, spend=False)
+        return await self._shortfall(self._charge(item, identifiers, cost), spend=False) is None
 
     async def get_window_stats(self, item: RateLimitItem, *identifiers: str) -> WindowStats:
-        key, meter = self._count(item, identifiers)
-        shortfall = await self.charge([(key, meter, meter.size, None)], key, False)
-        until_full = (shortfall and shortfall[1]) or 0
+        shortfall = await self._shortfall(self._charge(item, identifiers, item.amount), spend=False)
+        until_full = (shortfall and shortfall.wait) or 0
         # The wait was rounded up to a microsecond, which must not cost a whole token.
-        spent = -(-max(until_full - 1, 0) * meter.amount // meter.window)
-        return WindowStats(time.time() + until_full / 1e6, meter.size - spent)
+        spent = -(-max(until_full - 1, 0) * item.amount // (item.get_expiry() * 1_000_000))
+        return WindowStats(time.time() + until_full / 1e6, item.amount - spent)
 
     async def clear(self, item: RateLimitItem, *identifiers: str) -> None:
-        await self.memory.clear(self._count(item, identifiers)[0])
+        key = self._charge(item, identifiers, 1).key
+        await self.store.clear([key], key)
 
-    async def _fits(
-        self, item: RateLimitItem, who: tuple[str, ...], cost: int, spend: bool
-    ) -> bool:
+    async def _shortfall(self, charge: Charge, spend: bool) -> Shortfall | None:
+        if charge.cost > charge.meter.size:
+            return Shortfall(charge, None)
+        answer = self.take((charge,), charge.key, spend)
+        if answer is not None and inspect.isawaitable(answer):
+            return await answer
+        return answer
+
+    def _charge(self, item: RateLimitItem, identifiers: tuple[str, ...], cost: int) -> Charge:
         if cost < 1:
             raise ValueError("a cost must be at least 1")
-        key, meter = self._count(item, who)
-        return cost <= meter.size and not await self.charge([(key, meter, cost, None)], key, spend)
-
-    def _count(self, item: RateLimitItem, identifiers: tuple[str, ...]) -> tuple[str, Bucket]:
-        # Not item.key_for: it gives ("a/b", "c") and ("a", "b/c") the same key.
-        last, name, meter = self._last
-        if item is not last:
+        terms = item.namespace, item.amount, item.get_expiry()
+        if terms not in self._buckets:
             meter = Bucket(item.amount, item.get_expiry() * 1_000_000, item.amount)
-            name = digest(item.namespace, meter.amount, meter.window)
-            self._last = item, name, meter
-        rest = f":{identifiers[0]}" if len(identifiers) == 1 else f"#{digest(*identifiers)}"
-        return name + rest, meter
+            self._buckets[terms] = digest(item.namespace, meter.amount, meter.window), meter
+        name, meter = self._buckets[terms]
+        # Not item.key_for: it gives ("a/b", "c") and ("a", "b/c") the same key.
+        if len(identifiers) == 1:
+            return Charge(f"{name}:{identifiers[0]}", meter, cost)
+        return Charge(f"{name}#{digest(*identifiers)}", meter, cost)

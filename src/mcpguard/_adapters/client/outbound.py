@@ -118,14 +118,14 @@ class Outbound(Route):
             return
         if len(self._turned_back) >= _MAX_RESENDS:
             self._turned_back.clear()
-        deadline = self._pipeline.limiter.memory.clock() + _RESEND_SECONDS
+        deadline = self._pipeline.clock() + _RESEND_SECONDS
         self._turned_back[digest(attempt.caller, attempt.tool, attempt.arguments)] = (
             deadline,
             attempt,
         )
 
     def _note_resend(self, attempt: Attempt) -> None:
-        now = self._pipeline.limiter.memory.clock()
+        now = self._pipeline.clock()
         self._turned_back = {k: v for k, v in self._turned_back.items() if v[0] > now}
         key = digest(attempt.caller, attempt.tool, attempt.arguments)
         if first := self._turned_back.pop(key, None):

@@ -1,0 +1,26 @@
+"""Picks the store that a guard's `storage` option names."""
+
+from limits.aio.storage import RedisStorage
+
+from .clock import Clock
+from .memory import MemoryStore
+from .outage import Outage
+from .protocol import Store
+from .redis.store import RedisStore
+
+
+def open_store(
+    storage: str | RedisStorage,
+    *,
+    name: str,
+    shadow: bool,
+    timeout: float,
+    clock: Clock,
+    max_counts: int,
+    on_error: str,
+) -> Store:
+    """Nothing is opened until first use. `on_error` is only for the log line of an outage."""
+    if storage in ("memory://", "async+memory://"):
+        return MemoryStore(clock, max_counts)
+    outage = Outage(clock, timeout, on_error)
+    return RedisStore(storage, name=name, shadow=shadow, timeout=timeout, outage=outage)

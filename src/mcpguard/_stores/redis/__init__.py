@@ -1,0 +1,1 @@
+"""The store in Redis, which is reached through a stock `limits` storage."""
