@@ -1,9 +1,13 @@
 """Version 1 of what is stored in Redis. The literals here are frozen: data in users' servers
 depends on them, so a change that fails these tests needs a new version in the key."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 YES, NO = "allowed", "rate_limited"
+SAMPLES = Path(__file__).parent / "samples"
 
 KEYS = {
     "bucket": (
@@ -108,3 +112,20 @@ async def test_a_large_budget_is_stored_in_little_space(redis_server, redis_cloc
         sizes += map(redis_server.client.strlen, redis_server.client.keys("mcpguard:*"))
         redis_clock.advance(0.125)
     assert 8 + 60 * 16 < max(sizes) <= 8 + 122 * 16
+
+
+async def test_counts_that_the_first_release_wrote_go_on(
+    redis_server, redis_clock, make_guard, codes
+):
+    """The sample is what 0.1.0 left in Redis after three calls of each of these tools."""
+    sample = json.loads((SAMPLES / "redis-0.1.0.json").read_text())
+    redis_clock.advance(sample["time"] - redis_clock())
+    for key, value in sample["keys"].items():
+        redis_server.client.set(key, bytes.fromhex(value))
+        redis_server.client.hset("expiries", key, 10**15)
+    guard = make_guard(redis_server.url)
+    guard.tools("reboot").rate_limit("7/day", burst=4)
+    guard.tools("stop").quota(4, "day", per="args.vmid", scope="global")
+    guard.tools("create").quota(8, "day", counter="ram", cost="args.n")
+    for tool in "reboot", "stop", "create":
+        assert await codes(guard, 2, tool, {"vmid": 105, "n": 2}, caller="ann") == [YES, NO]
