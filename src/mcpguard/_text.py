@@ -1,14 +1,13 @@
 """Makes other people's text safe to show or to store. Knows nothing of rules or calls."""
 
-import base64
-import difflib
+import binascii
 import enum
 import functools
 import hashlib
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 MASK = "[masked]"
@@ -29,6 +28,11 @@ PLAIN_PASSWORD = re.compile(
     rf"""((^[\w+.:-]{{1,40}})?{_USER})(?(2)[^\s/?#\\]+|[^\s/?#\\'"`;&|$()<>]+)@"""
 )
 
+# Setting up the general encoder costs more than the hash, so the usual parts of a key go round it.
+_any_as_json = json.JSONEncoder(sort_keys=True, default=repr).encode
+_AS_JSON: dict[type, Callable[[Any], str]] = {str: json.encoder.encode_basestring_ascii, int: repr}
+_URL_SAFE = bytes.maketrans(b"+/", b"-_")
+
 
 def printable(text: str, limit: int | None = None) -> str:
     """Escape whatever could move a cursor, break a line or reorder text."""
@@ -40,19 +44,46 @@ def printable(text: str, limit: int | None = None) -> str:
 
 
 def digest(*parts: object) -> str:
-    """Name a sequence of JSON values in 22 characters. Stored keys depend on this recipe."""
-    text = json.dumps(parts, sort_keys=True, default=repr)
-    return base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()[:16])[:22].decode()
+    """Name a sequence of JSON values in 22 characters. Stored keys depend on this recipe.
+
+    It is URL-safe Base64 of half the SHA-256 of `json.dumps(parts, sort_keys=True, default=repr)`.
+    """
+    texts = []
+    for part in parts:
+        texts.append(_AS_JSON.get(type(part), _any_as_json)(part))
+    hashed = hashlib.sha256(f"[{', '.join(texts)}]".encode()).digest()
+    return binascii.b2a_base64(hashed[:16]).translate(_URL_SAFE)[:22].decode()
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:
-    """Finish an error message with the nearest valid spelling, or else with all of them."""
+    """Finish an error message with the spelling that was meant, or else with all valid ones.
+
+    Only a slip of the fingers gets a guess. A word that is merely similar may mean something else,
+    or the opposite: `not_regex`, `nin`, `disallow`, `millisecond`.
+    """
     valid, word = list(valid), word.strip().lower()[:80]
-    close = difflib.get_close_matches(word, valid, n=1)
-    close = close or [name for name in valid if word and name.startswith(word)]
-    if close:
-        return f"did you mean {close[0]!r}?"
+    meant = [name for name in valid if _is_slip(word, name.lower())]
+    if len(meant) == 1:
+        return f"did you mean {meant[0]!r}?"
     return f"use one of: {', '.join(valid)}" if valid else "there are none"
+
+
+def _is_slip(typed: str, name: str) -> bool:
+    """Whether this is the name cut short, or with one letter missing, moved, added or wrong."""
+    same = 0
+    while same < len(typed) and name.startswith(typed[: same + 1]):
+        same += 1
+    typed_rest, name_rest = typed[same:], name[same:]
+    if typed_rest == name_rest[1::-1] + name_rest[2:]:
+        return True
+    if same == 0:
+        return False  # one letter in front can negate a word
+    if typed_rest == name_rest[1:]:
+        return True
+    if not typed_rest:
+        return same >= 3 and name_rest.isalpha()
+    # Among words as short as `lt`, `in` and `eq`, any other letter makes another word.
+    return len(typed) > 3 and typed_rest[1:] in (name_rest, name_rest[1:])
 
 
 def masked(value: Any, in_url: re.Pattern[str] = _ANY_PASSWORD, depth: int = 64) -> Any:

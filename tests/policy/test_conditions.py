@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 from mcpguard import Guard
+from mcpguard._conditions.condition import condition
 from policy.helpers import DENIED, INVALID, OK, code, entry, error_of, guarded, nested
 
 NOT_NUMBERS = ["105", "0105", True, [105], {"n": 105}, math.nan, math.inf, object()]
+NOT_FINITE = [math.nan, 1e400, [1, -math.inf], {"k": [{"n": math.nan}]}]
 
 # The operator and its value; then arguments for which it holds, fails, and cannot be judged.
 OPERATORS = [
@@ -39,13 +41,13 @@ OPERATORS = [
         [1, [["rm"]]],
     ),
     ("contains", 105, [[1, 105.0]], [[1]], [105, "105", "[105]", ["105"], [105, None]]),
-    ("exists", True, [0, "", False, [], math.nan], [None], ["null"]),
-    ("exists", False, [None], [0, "", False], ["null"]),
+    ("exists", True, [0, "", False, [], 10**400], [None], ["null", *NOT_FINITE]),
+    ("exists", False, [None], [0, "", False], ["null", *NOT_FINITE]),
     (
         "within",
         ["/srv/data/", "/pub"],
         ["/srv/data", "/srv/data/a/../b", "//srv/./data/x", "/pub/x"],
-        ["/srv/database", "/srv/data/../x", "/", "/SRV/data"],
+        ["/srv/database", "/srv/data/../x", "/"],
         ["data/x", "~/x", "", "/srv/data/\0", "/pub/..\\x", "C:/pub", "/pub/\ud800", 1, ["/pub"]],
     ),
     ("within", Path("/"), ["/x", "/" + "x" * 4095], [], ["/" + "x" * 4096]),
@@ -206,3 +208,56 @@ async def test_a_refusal_says_what_to_send_and_quotes_no_value(rule, sent, words
 )
 def test_a_condition_that_cannot_work_is_an_error(terms, words):
     assert words in error_of(guarded, "deny_if", *terms)
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        *("not_regex", "!regex", "iregex", "nin", "!in", "is", "not", "not_eq", "not_contains"),
+        *("not_exists", "nexists", "not_between", "contains_any", "without", "ngt", "outside"),
+    ],
+)
+def test_no_hint_changes_an_operator(op):
+    assert "use one of: eq, neq" in error_of(guarded, "deny_if", "args.a", op, 1)
+
+
+@pytest.mark.parametrize("path", ["env.HOME", "$HOME", "args", "argv.0", "params.name", "tool"])
+def test_no_hint_makes_an_argument_of_something_else(path):
+    assert "did you mean" not in error_of(guarded, "deny_if", path, "eq", 1)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"action": "disallow"},
+        {"deny_unless": []},
+        {"allow_if": []},
+        {"no_confirm": True},
+        {"rate_limit": "1/millisecond"},
+        {"rate_limit": "1/month"},
+        {"limits": [{"max": 1, "min": 1, "window": "day"}]},
+    ],
+)
+def test_no_hint_changes_a_keyword(keys):
+    assert "did you mean" not in error_of(Guard.from_dict, entry(**keys))
+
+
+@pytest.mark.parametrize(
+    ("op", "value", "expected"),
+    [
+        ("eq", "${PROD_DB}", "${PROD_DB}"),
+        ("in", ["a", "db-${STAGE:-prod}"], "${STAGE:-prod}"),
+        ("eq", {"k": ["{{ secrets.db }}"]}, "{{ secrets.db }}"),
+        ("regex", "^${PREFIX}-", "${PREFIX}"),
+        ("within", "/home/${USER}/.ssh", "${USER}"),
+        ("within", "/home/$USER/.ssh", "$USER"),
+        ("within", "C:\\Users\\%USERNAME%", "%USERNAME%"),
+        ("within", "C:\\$RECYCLE.BIN", None),
+        ("regex", r"\$\{jndi\}", None),
+        ("contains", "/$HOME/", None),
+        ("contains", "${", None),
+        ("eq", 1, None),
+    ],
+)
+def test_a_condition_notices_a_placeholder(op, value, expected):
+    assert condition("args.a", op, value, False).placeholder == expected

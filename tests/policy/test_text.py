@@ -1,10 +1,15 @@
 """What `str(call)` shows a person."""
 
+import base64
+import hashlib
+import http
+import json
 import math
 
 import pytest
 
 from mcpguard import Call
+from mcpguard._text import digest
 from policy.helpers import nested
 
 
@@ -32,3 +37,18 @@ from policy.helpers import nested
 )
 def test_secrets_are_masked_and_control_characters_escaped(arguments, shown):
     assert str(Call("t\n", arguments, "ann")) == f"Tool: t\\n\nCaller: ann\nArguments: {shown}"
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        (),
+        ("anonymous", 200),
+        ('é"\n\ud800', -(10**40), True, None, 1.0, float("nan")),
+        ({"b": [1, {"a": ()}], "a": "x"}, b"bytes", http.HTTPStatus.OK),
+        *[(n,) for n in range(20)],
+    ],
+)
+def test_a_digest_follows_the_recipe_of_stored_keys(parts):
+    hashed = hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).digest()
+    assert digest(*parts) == base64.urlsafe_b64encode(hashed[:16]).decode().rstrip("=")

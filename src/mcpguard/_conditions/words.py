@@ -30,7 +30,7 @@ def keyword(value: object, valid: Collection[str]) -> str:
 
 def text(value: object) -> str:
     if not isinstance(value, str) or not value.strip():
-        hint = "; a decorator needs its parentheses" * callable(value)
+        hint = "; a decorator needs its parentheses" if callable(value) else ""
         raise PolicyError(f"expected some text, not {shown(value)}{hint}")
     return value
 
@@ -50,20 +50,23 @@ def name(value: object) -> str:
 
 
 def flag(value: object) -> str:
-    if (word := name(value)).startswith("args."):
-        raise PolicyError(f"a flag is an argument's name, not a path; write {shown(word[5:])}")
+    word = name(value)
+    if word.startswith("args."):
+        meant = word.removeprefix("args.")
+        raise PolicyError(f"a flag is an argument's name, not a path; write {shown(meant)}")
     return word
 
 
 def number(value: object, low: float, high: float) -> float:
     if isinstance(value, int | float) and json_type(value) == "number" and low <= value <= high:
         return value
-    quotes = ", without quotes" * isinstance(value, str)
+    quotes = ", without quotes" if isinstance(value, str) else ""
     raise PolicyError(f"expected a number from {low:,} to {high:,}{quotes}, not {shown(value)}")
 
 
 def amount(value: object) -> int:
-    if (count := number(value, 1, MAX_AMOUNT)) != int(count):
+    count = number(value, 1, MAX_AMOUNT)
+    if count != int(count):
         raise PolicyError(f"expected a whole number, not {count}")
     return int(count)
 
