@@ -84,7 +84,7 @@ async def test_without_a_usable_schema_the_call_is_refused(schema):
         (dict, "a validator is"),
         (Suspend(vmid=1), "a validator is"),
         ({"type": "objet"}, "cannot be used"),
-        ({"pattern": "(?=a)"}, "cannot be used"),
+        ({"pattern": "(?=a"}, "cannot be used"),
         ({"$ref": "other.json"}, "cannot be used"),
     ],
 )

@@ -4,55 +4,53 @@ Each check returns what is wrong, in words that quote no argument value, or None
 """
 
 import json
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import jsonschema_rs
 import pydantic
+import pydantic_core
 
 from .._text import printable
-from .._values import PolicyError
 from .paths import Schema, properties
+from .patterns import has_half_a_pair
 
 Validator = Callable[[dict[str, Any]], str | None]
 
 _NOT_JSON = "The arguments must be plain JSON, with finite numbers"
+_TOO_MANY_DIGITS = 10**4_300  # Python neither writes nor reads such a number
 # pydantic words these errors with the input, or lets the model's author do so.
 _ECHOING = {"value_error", "assertion_error", "union_tag_invalid"}
-# A handler's SecretStr stays closed everywhere else.
-_ENCODER = json.JSONEncoder(
+# pydantic words all of its errors or none.
+_MAX_ERRORS_WORDED = 10_000
+_OPENING_ENCODER = json.JSONEncoder(
     allow_nan=False, ensure_ascii=False, default=lambda secret: secret.get_secret_value()
 )
 
 
 def for_schema(schema: Schema) -> Validator:
-    try:
-        compiled = jsonschema_rs.validator_for(
-            schema, offline=True, mask="the value", pattern_options=jsonschema_rs.RegexOptions()
-        )
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        cause = str(error).partition("\n")[0]
-        raise PolicyError(f"this JSON Schema cannot be used: {cause}") from None
+    from .schemas import CompiledSchema  # its library is slow to import, and few policies need it
+
+    compiled = CompiledSchema(schema)
 
     def check(arguments: dict[str, Any]) -> str | None:
-        if (text := _as_json(arguments)) is None:
+        data = arguments if _is_json(arguments) else _with_secrets_open(arguments)
+        if data is None:
             return _NOT_JSON
-        try:
-            compiled.validate(json.loads(text))
-        except jsonschema_rs.ValidationError as error:
-            return _problem(error.instance_path, error.message)
-        return None
+        if compiled.is_valid(data):
+            return None
+        return _problem(*compiled.first_fault(data))
 
     return check
 
 
 def for_tool(schema: Schema) -> Validator:
     """The tool's own schema, with unknown arguments refused."""
-    declared, against_schema = properties(schema), for_schema(schema)
+    declared, against_schema = frozenset(properties(schema)), for_schema(schema)
 
     def check(arguments: dict[str, Any]) -> str | None:
-        if unknown := arguments.keys() - declared.keys():
-            return _problem([min(unknown)], "the tool takes no such argument")
+        if not declared.issuperset(arguments):
+            return _problem([min(arguments.keys() - declared)], "the tool takes no such argument")
         return against_schema(arguments)
 
     return check
@@ -60,25 +58,53 @@ def for_tool(schema: Schema) -> Validator:
 
 def for_model(model: type[pydantic.BaseModel]) -> Validator:
     def check(arguments: dict[str, Any]) -> str | None:
-        if (text := _as_json(arguments)) is None:
+        data = arguments if _is_json(arguments) else _with_secrets_open(arguments)
+        if data is None:
             return _NOT_JSON
         try:
-            model.model_validate_json(text, strict=True)  # strict Python mode rejects enum strings
-        except pydantic.ValidationError as error:
-            return "; ".join(
-                _problem(e["loc"], "not acceptable" if e["type"] in _ECHOING else e["msg"])
-                for e in error.errors(include_input=False)[:3]
-            )
+            # As text, because strict Python mode rejects the string of an enum or a date.
+            model.model_validate_json(pydantic_core.to_json(data), strict=True)
+        except pydantic.ValidationError as invalid:
+            return _first_problems(invalid)
         return None
 
     return check
 
 
-def _as_json(arguments: dict[str, Any]) -> bytes | None:
+def _is_json(value: object) -> bool:
+    if type(value) is dict:
+        for key, item in value.items():
+            if not (key.isascii() or _is_json(key)) or not _is_json(item):
+                return False
+        return True
+    if type(value) is str:
+        return value.isascii() or not has_half_a_pair(value)
+    if type(value) is int:
+        return abs(value) < _TOO_MANY_DIGITS
+    if type(value) is list:
+        return all(map(_is_json, value))
+    if type(value) is float:
+        return math.isfinite(value)
+    return value is None or type(value) is bool
+
+
+def _with_secrets_open(arguments: dict[str, Any]) -> dict[str, Any] | None:
+    """A handler's SecretStr stays closed everywhere else. None if the result is still no JSON."""
     try:
-        return _ENCODER.encode(arguments).encode()
+        opened: dict[str, Any] = json.loads(_OPENING_ENCODER.encode(arguments).encode())
     except (AttributeError, TypeError, ValueError):
         return None
+    return opened
+
+
+def _first_problems(invalid: pydantic.ValidationError) -> str:
+    if invalid.error_count() > _MAX_ERRORS_WORDED:
+        return _problem([], f"{invalid.error_count():,} things do not fit the schema")
+    problems = []
+    for error in invalid.errors(include_input=False, include_url=False)[:3]:
+        what = "not acceptable" if error["type"] in _ECHOING else error["msg"]
+        problems.append(_problem(error["loc"], what))
+    return "; ".join(problems)
 
 
 def _problem(place: Iterable[object], what: str) -> str:
