@@ -32,8 +32,8 @@ lint: .venvs/mcp2/ready
 bench: .venvs/bench/ready
 	@.venvs/bench/bin/python -m benchmarks $(ARGS)
 
-bench-docs: .venvs/chart/ready
-	@.venvs/chart/bin/python -m benchmarks.publish
+bench-docs: .venvs/bench/ready
+	@.venvs/bench/bin/python -m benchmarks.publish
 
 soak: .venvs/bench/ready
 	@.venvs/bench/bin/python -m benchmarks.soak

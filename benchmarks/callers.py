@@ -2,115 +2,66 @@
 
 import functools
 import gc
-import statistics
 import time
 import tracemalloc
-from collections.abc import Callable, Iterable
 
 from . import ours, peers
-from .results import Group, Table, Target
-from .timing import PLENTY, Contender, among, caller, check, interleave, timed, verify
+from .results import Table
+from .timing import PLENTY, Build, Contender, among, caller, check, interleave, timed, verify
 
 _MANY, _MOST = 100_000, 1_000_000
 _BLOCK = 1_000
 
-_KINDS: dict[str, Callable[..., Contender]] = {
-    "limiter alone": ours.limiter,
-    "authorize, bucket": functools.partial(ours.authorized, ours.bucket),
-    "authorize, quota": functools.partial(ours.authorized, ours.quota),
+
+def _frozen(limit: ours.Limit, amount: int) -> Contender:
+    """The clock stands still, so that every count stays live."""
+    return ours.authorized(limit, amount, clock=lambda: 0.0)
+
+
+_bucket = functools.partial(_frozen, ours.bucket)
+
+_CROWDS: dict[str, tuple[Build, int]] = {
+    "1 caller, bucket": (_bucket, 1),
+    "100,000 callers, bucket": (_bucket, _MANY),
+    "100,000 callers, quota": (functools.partial(_frozen, ours.quota), _MANY),
+    "100,000 callers, `limits`": (peers.stock, _MANY),
 }
 
 
-async def callers() -> Group:
-    """The mean call among 1, 100,000 and 1,000,000 live callers."""
-    tables, targets = [], []
-    for kind, build in _KINDS.items():
-        await verify(kind, build(3))
-        batches = {}
-        for population in 1, _MANY, _MOST:
-            # The clock stands still, so that every count stays live.
-            contender = build(PLENTY, clock=time.monotonic().__float__)
-            await _fill(contender, population)
-            batches[f"{population:,} live"] = among(contender, population)
-        cost = await interleave(batches, rounds=21)
-        tables.append(Table(f"Callers: {kind}", "µs", cost))
-        growth = cost[f"{_MANY:,} live"] / cost["1 live"]
-        targets.append(Target(f"100,000 callers over one: {kind}", growth, "at most", 2))
-    return Group(tables, targets)
-
-
-async def crowd() -> Group:
-    """100,000 callers beside the peers, with a running loop."""
-    mine = {f"mcpguard, {kind}": build for kind, build in _KINDS.items()}
-    rivals = peers.only(peers.FIXED_WINDOW, peers.THROTTLED, peers.TOKEN_BUCKET)
-    sizes, batches = {}, {}
-    for name, build in (mine | rivals).items():
+async def callers() -> list[Table]:
+    """Time and memory among 100,000 callers, and the worst call among a million."""
+    batches, remarks = {}, {}
+    for name, (build, population) in _CROWDS.items():
         small = build(3)
         for who in "one", "another":
             await verify(name, small, who)
-        contender = build(100)  # a spent token takes longer to come back than this run
-        sizes[name] = await _bytes_each(contender)
-        batches[name] = among(contender, _MANY, yielding=True)
-    cost = await interleave(batches, rounds=11)
-    tables = [
-        Table("100,000 callers: a call and a turn of the loop", "µs", cost, list(rivals)),
-        Table("100,000 callers: memory for each", "bytes", sizes, list(rivals)),
-    ]
-    size = sizes["mcpguard, authorize, bucket"]
-    return Group(tables, [Target("Memory for a bucket", size, "at most", 250, " B")])
+        contender = build(PLENTY)
+        if population > 1:
+            remarks[name] = f"{await _bytes_each(contender, population):.0f} bytes each"
+        batches[name] = among(contender, population, yielding=True)
+    costs = await interleave(batches, rounds=21)
+
+    # The machine's own hiccups do not strike the same block of calls twice.
+    first, second = [await _worst_of_each_block() for _ in range(2)]
+    costs["The worst call while 1,000,000 arrive"] = max(map(min, first, second))
+    return [Table("`authorize` and a turn of the loop: CPU", costs, remarks)]
 
 
-async def pauses() -> Group:
-    """The worst call while up to 1,000,000 callers arrive and expire."""
-    arriving, sweeping, expiring, targets = {}, {}, {}, []
-    for kind, limit in ("bucket", ours.bucket), ("quota", ours.quota):
-        await verify(kind, ours.authorized(limit, 3))
-        for population in _MANY, _MOST:
-            first, second = [await _come_and_go(limit, population) for _ in range(2)]
-            name = f"{kind}, {population:,} callers"
-            # The machine's own hiccups do not strike the same block of calls twice.
-            arriving[name] = max(map(min, first[0], second[0]))
-            expiring[name] = max(blocks := list(map(min, first[1], second[1])))
-            sweeping[name] = statistics.median(blocks[: len(blocks) // 4])  # counts remain
-        # A sweep of every key would give 10.
-        growth = sweeping[f"{kind}, {_MOST:,} callers"] / sweeping[f"{kind}, {_MANY:,} callers"]
-        targets.append(
-            Target(f"A sweep, 1,000,000 callers over 100,000: {kind}", growth, "at most", 3)
-        )
-    tables = [
-        Table("Worst call while callers arrive", "µs", arriving),
-        Table("Worst call in a typical thousand, while they expire", "µs", sweeping),
-        Table("Worst call while all of them expire", "µs", expiring),
-    ]
-    return Group(tables, targets)
-
-
-async def _fill(contender: Contender, population: int) -> None:
-    for start in range(0, population, _BLOCK):
-        await timed(contender, [caller(n) for n in range(start, min(start + _BLOCK, population))])
-
-
-async def _bytes_each(contender: Contender) -> float:
+async def _bytes_each(contender: Contender, population: int) -> float:
     tracemalloc.start()
-    await _fill(contender, _MANY)
+    await timed(contender, map(caller, range(population)))
     gc.collect()
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    return held / _MANY
+    return held / population
 
 
-async def _come_and_go(limit: ours.Limit, population: int) -> tuple[list[float], list[float]]:
-    now = time.monotonic()
-    contender = ours.authorized(limit, PLENTY, clock=lambda: now)
+async def _worst_of_each_block() -> list[float]:
+    contender = _bucket(PLENTY)
     gc.collect()
-    arriving = await _worst_of_each_block(contender, map(caller, range(population)))
-    now += 2 * 86_400
-    return arriving, await _worst_of_each_block(contender, [caller(0)] * (population // 5))
-
-
-async def _worst_of_each_block(contender: Contender, names: Iterable[str]) -> list[float]:
     blocks, worst = [], 0
-    for number, who in enumerate(names, 1):
+    for number in range(1, _MOST + 1):
+        who = caller(number)
         started = time.thread_time_ns()
         decision = await contender.call(who)
         worst = max(worst, time.thread_time_ns() - started)

@@ -1,54 +1,54 @@
-"""mcpguard, set up as contenders."""
+"""mcpguard, set up as contenders through its public API alone."""
 
-import functools
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from limits import RateLimitItemPerDay
-
 from mcpguard import Guard, PolicyViolation
-from mcpguard._stores.clock import default_clock
-from mcpguard._stores.memory import MemoryStore
-from mcpguard._stores.strategy import TokenBucket
 
-from .timing import PLENTY, Contender, check
+from .timing import Contender, check
 
 Limit = Callable[[Any, int], Any]
-"""Applies a daily limit to a guard, which gives a decorator, or to a selection of its tools."""
+"""Puts a daily limit on a selection of tools."""
+
+Decorator = Callable[[Any], Any]
+
+_SCRATCH = tempfile.TemporaryDirectory()
 
 
-def bucket(verbs: Any, amount: int) -> Any:
-    return verbs.rate_limit(f"{amount}/day")
+def bucket(tools: Any, amount: int) -> Any:
+    return tools.rate_limit(f"{amount}/day")
 
 
-def quota(verbs: Any, amount: int) -> Any:
-    return verbs.quota(amount, "day")
+def quota(tools: Any, amount: int) -> Any:
+    return tools.quota(amount, "day")
 
 
-def limiter(amount: int, clock: Callable[[], float] = default_clock) -> Contender:
-    strategy = TokenBucket(MemoryStore(clock, 1_000_000))
-    return Contender(functools.partial(strategy.hit, RateLimitItemPerDay(amount)))
+def new_file(name: str) -> Path:
+    """A path that nothing else has, which is removed when the run ends."""
+    return Path(tempfile.mkdtemp(dir=_SCRATCH.name), name)
 
 
-def decorated(limit: Limit, amount: int) -> Contender:
-    """Called with keywords, as servers do. Every call is from the anonymous caller."""
-    handler = _handler(limit, amount)
-    return Contender(lambda _: handler(vmid=200, confirm=True), refusal=PolicyViolation)
+def decorated(guard: Guard, *rules: Decorator) -> Contender:
+    """A no-op with an argument rule, a confirm flag and `rules`, called as servers call it."""
+    handler = _handler(guard, *rules)
+    return Contender(
+        lambda _: handler(vmid=200, confirm=True), refusal=PolicyViolation, close=guard.aclose
+    )
 
 
 def authorized(limit: Limit, amount: int, **options: Any) -> Contender:
     guard = Guard(**options)
     limit(guard.tools("snapshot"), amount)
-    return authorizing(guard)
+    return Contender(
+        lambda who: guard.authorize("snapshot", {"vmid": 200}, caller=who), close=guard.aclose
+    )
 
 
-def authorizing(guard: Guard) -> Contender:
-    return Contender(lambda who: guard.authorize("snapshot", {"vmid": 200}, caller=who))
-
-
-async def verify_rules(limit: Limit) -> None:
-    """The decorated handler's other two rules refuse too."""
-    handler = _handler(limit, PLENTY)
+async def verify_rules() -> None:
+    """The decorated handler's own two rules refuse too."""
+    handler = _handler(Guard())
     for vmid, confirm, code in (
         (99, True, "invalid_arguments"),
         (200, False, "confirmation_required"),
@@ -60,13 +60,12 @@ async def verify_rules(limit: Limit) -> None:
         check(got == code, f"the decorated handler gave {got}, not {code}")
 
 
-def _handler(limit: Limit, amount: int) -> Callable[..., Any]:
-    guard = Guard()
-
-    @limit(guard, amount)
+def _handler(guard: Guard, *rules: Decorator) -> Callable[..., Any]:
     @guard.require_confirm()
     @guard.require("args.vmid", "gte", 100)
     async def snapshot(vmid: int, confirm: bool = False) -> bool:
         return True
 
+    for rule in rules:
+        snapshot = rule(snapshot)
     return snapshot

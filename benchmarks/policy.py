@@ -3,51 +3,37 @@
 import gc
 import json
 import statistics
-import tempfile
 import time
 from pathlib import Path
 
 from mcpguard import Guard
 
-from .results import Group, Table, Target
+from . import ours
+from .results import Table
 from .timing import PLENTY, Contender, among, caller, check, interleave, timed, verify
 
-_SMALL, _LARGE = "10 tools", "10,000 tools, 10 of them in use"
+_TOOLS = 10_000
 
 # Here the names that `among` draws stand for tools.
 _tool = caller
 
 
-async def policy() -> Group:
+async def policy() -> list[Table]:
     """A policy of 10,000 tools beside one of 10."""
-    with tempfile.TemporaryDirectory() as folder:
-        files = {size: _write(Path(folder), size) for size in (10, 1_000, 10_000)}
-        loads = [(_load_time(files[1_000], 10), _load_time(files[10_000], 1)) for _ in range(3)]
-        small, large = await _calling(files[10]), await _calling(files[10_000])
+    path = _write(_TOOLS)
+    small, large = await _calling(_write(10)), await _calling(path)
     # A tool's plan is compiled on its first call.
-    first = await timed(large, [_tool(number) for number in range(10_000)]) / 10_000 * 1e6
-    cost = await interleave(
-        {
-            _SMALL: among(small, 10),
-            _LARGE: among(large, 10),
-            "10,000 tools, all in use": among(large, 10_000),
-        }
+    first_calls = await timed(large, [_tool(number) for number in range(_TOOLS)])
+    costs = await interleave(
+        {"10 tools": among(small, 10), "10,000 tools, all in use": among(large, _TOOLS)}
     )
-    few, many = (statistics.median(times) / 10_000 * 1e6 for times in zip(*loads, strict=True))
-    loading = {"ten files of 1,000 tools": few, "one file of 10,000 tools": many}
-    tables = [
-        Table("Policy size: authorize", "µs", cost | {"10,000 tools, a tool's first call": first}),
-        Table("Policy size: loading, for each tool", "µs", loading),
-    ]
-    targets = [
-        Target("A call, 10,000 tools over 10", cost[_LARGE] / cost[_SMALL], "at most", 1.2),
-        # Quadratic growth would give 10.
-        Target("Load time a tool, 10,000 tools over 1,000", many / few, "at most", 1.5),
-    ]
-    return Group(tables, targets)
+    costs["A tool's first call"] = first_calls / _TOOLS * 1e6
+    loading = statistics.median(_load_time(path) for _ in range(3))
+    costs["Loading JSON, for each tool"] = loading / _TOOLS * 1e6
+    return [Table("`authorize`, by the policy's size: CPU", costs)]
 
 
-def _write(folder: Path, size: int) -> Path:
+def _write(size: int) -> Path:
     rules = {
         "confirm": True,
         "require": [{"conditions": [{"path": "args.vmid", "op": "gte", "value": 100}]}],
@@ -55,7 +41,7 @@ def _write(folder: Path, size: int) -> Path:
     }
     tools = {_tool(number): rules for number in range(size)}
     tools["scarce"] = rules | {"rate_limit": "3/day"}
-    path = folder / f"{size}.json"
+    path = ours.new_file("policy.json")
     path.write_text(json.dumps({"version": "1", "default": "deny", "tools": tools}))
     return path
 
@@ -68,9 +54,8 @@ async def _calling(path: Path) -> Contender:
     return contender
 
 
-def _load_time(path: Path, times: int) -> float:
-    """The guards are kept, so that the garbage collector has as much to walk for either size."""
+def _load_time(path: Path) -> float:
     gc.collect()
     started = time.process_time()
-    _kept = [Guard.from_file(path) for _ in range(times)]
+    Guard.from_file(path)
     return time.process_time() - started

@@ -5,40 +5,48 @@ from pathlib import Path
 
 import click
 
-from . import chart, report
+from . import calls
 from .groups import GROUPS
 from .results import RESULTS, ROOT, Run
 
-_PAGE = ROOT / "docs" / "benchmarks.md"
 _START, _END = "<!-- results: written by benchmarks.publish -->", "<!-- end of results -->"
 
 
 @click.command()
 @click.argument("path", default=RESULTS, type=click.Path(exists=True, path_type=Path))
 def main(path: Path) -> None:
-    """Redraw the chart and rewrite the results in docs/benchmarks.md from a full run's JSON."""
+    """Rewrite the results in docs/benchmarks.md and the README from a full run's JSON."""
     run = Run.load(path)
-    if absent := [name for name in GROUPS if name not in run.groups or run.groups[name].skipped]:
+    absent = [name for name in GROUPS if not run.groups.get(name)]
+    if absent:
         raise click.ClickException(f"{path} lacks {', '.join(absent)}; run every group first")
-    before, _, rest = _PAGE.read_text("utf-8").partition(_START)
+    tables = [table.as_markdown() for name in GROUPS for table in run.groups[name]]
+    _rewrite(ROOT / "docs" / "benchmarks.md", "\n".join([_paragraph(run.machine), *tables]))
+    _rewrite(ROOT / "README.md", _headline(run))
+
+
+def _headline(run: Run) -> str:
+    table = run.groups["call"][0]
+    return _paragraph(
+        "A decorated call with an argument rule, a confirm flag and a limit takes "
+        f"{table.rows[calls.PLAIN]:.1f} µs of CPU, or {table.ratio(calls.PLAIN):.1f} times one hit "
+        "of `limits`. With `per`, `validate()` and an audit file it takes "
+        f"{table.rows[calls.AUDITED]:.1f} µs, or {table.ratio(calls.AUDITED):.1f} times. "
+        "[Benchmarks](docs/benchmarks.md) has the machine and the method."
+    )
+
+
+def _paragraph(text: str) -> str:
+    return textwrap.fill(text, 100, break_on_hyphens=False) + "\n"
+
+
+def _rewrite(page: Path, results: str) -> None:
+    before, _, rest = page.read_text("utf-8").partition(_START)
     _, found, after = rest.partition(_END)
     if not found:
-        raise click.ClickException(f"{_PAGE} must hold {_START} and then {_END}")
-    charted = [run.groups[name].tables[0] for name in ("call", "limiter")]
-    chart.draw(charted, _PAGE.with_suffix(".svg"))
-    _PAGE.write_text(f"{before}{_START}\n\n{_results(run)}\n{_END}{after}", "utf-8")
-    click.echo(f"Wrote {_PAGE} and its chart")
-
-
-def _results(run: Run) -> str:
-    groups = run.groups.values()
-    setting = " ".join([run.machine, *(group.note for group in groups if group.note)])
-    cells = [
-        report.of_targets(target for group in groups for target in group.targets),
-        *(report.of_table(table) for group in groups for table in group.tables),
-    ]
-    paragraph = textwrap.fill(f"Measured on: {setting}", 100, break_on_hyphens=False) + "\n"
-    return "\n".join([paragraph, *map(report.markdown, cells)])
+        raise click.ClickException(f"{page} must hold {_START} and then {_END}")
+    page.write_text(f"{before}{_START}\n\n{results}\n{_END}{after}", "utf-8")
+    click.echo(f"Wrote {page}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What a group of cases hands back, and the JSON file that keeps it. Nothing here measures."""
+"""Tables of results: how they are shown, and the JSON file that keeps them."""
 
 import json
 import os
@@ -7,57 +7,50 @@ import re
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "build" / "benchmarks.json"
 
-_PACKAGES = (
-    "mcp",
-    "limits",
-    "throttled-py",
-    "pyrate-limiter",
-    "token-bucket",
-    "fastmcp",
-    "redis",
-)
+_PACKAGES = ("mcp", "limits", "throttled-py", "pyrate-limiter", "token-bucket", "fastmcp", "redis")
 
 
 @dataclass(frozen=True)
 class Table:
-    """Costs, so lower is better. Each is compared with the first."""
-
     title: str
-    unit: str
     rows: dict[str, float]
-    peers: list[str] = field(default_factory=list)
+    """Microseconds for a call. Each row is compared with the first."""
+    remarks: dict[str, str] = field(default_factory=dict)
 
+    def ratio(self, name: str) -> float:
+        return self.rows[name] / next(iter(self.rows.values()))
 
-@dataclass(frozen=True)
-class Target:
-    title: str
-    value: float
-    sense: Literal["at most", "at least"]
-    bound: float
-    unit: str = "x"
+    def for_terminal(self) -> str:
+        heading, *rows = [
+            f"{name.replace('`', ''):<48}{cost:>8}{ratio:>9}  {remark}".rstrip()
+            for name, cost, ratio, remark in self._cells()
+        ]
+        return "\n".join([heading, "-" * 80, *rows, ""])
 
-    @property
-    def met(self) -> bool:
-        return self.value <= self.bound if self.sense == "at most" else self.value >= self.bound
+    def as_markdown(self) -> str:
+        columns = 4 if self.remarks else 3
+        heading, *rows = [f"| {' | '.join(row[:columns])} |" for row in self._cells()]
+        rule = "|".join(["", *["---", "--:", "--:", "---"][:columns], ""])
+        return "\n".join([heading, rule, *rows, ""])
 
-
-@dataclass(frozen=True)
-class Group:
-    tables: list[Table] = field(default_factory=list)
-    targets: list[Target] = field(default_factory=list)
-    note: str = ""
-    skipped: bool = False
+    def _cells(self) -> list[tuple[str, str, str, str]]:
+        rows = [
+            (name, number(cost), f"{number(self.ratio(name))}x", self.remarks.get(name, ""))
+            for name, cost in self.rows.items()
+        ]
+        return [(self.title, "µs", "ratio", ""), *rows]
 
 
 @dataclass(frozen=True)
 class Run:
     machine: str
-    groups: dict[str, Group]
+    groups: dict[str, list[Table]]
+    """A group that was skipped has no tables."""
 
     def save(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -66,10 +59,16 @@ class Run:
     @classmethod
     def load(cls, path: Path) -> Self:
         saved = json.loads(path.read_text())
-        for group in saved["groups"].values():
-            group["tables"] = [Table(**table) for table in group["tables"]]
-            group["targets"] = [Target(**target) for target in group["targets"]]
-        return cls(saved["machine"], {name: Group(**g) for name, g in saved["groups"].items()})
+        groups = {
+            name: [Table(**table) for table in tables] for name, tables in saved["groups"].items()
+        }
+        return cls(saved["machine"], groups)
+
+
+def number(value: float) -> str:
+    if value >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
 
 def describe_machine() -> str:

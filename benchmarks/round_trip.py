@@ -1,4 +1,4 @@
-"""The guard's share of a tool call from an MCP client to an MCP server in the same process.
+"""The guard's share of a tool call from an MCP client to an MCP server.
 
 The share is smaller than the machine's drift, so it is never taken from two separate timings.
 Connections take turns every few calls, each turn is compared with the unguarded turn beside it,
@@ -6,10 +6,12 @@ and a second unguarded connection shows what the method reads when there is noth
 """
 
 import contextlib
+import functools
 import random
 import statistics
-from collections.abc import AsyncIterator
-from typing import Any
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
 
 from mcp import Client
 from mcp.server.mcpserver import MCPServer
@@ -17,59 +19,71 @@ from mcp.server.mcpserver import MCPServer
 from mcpguard import Guard
 
 from . import ours
-from .results import Group, Table, Target
-from .timing import PLENTY, Contender, timed, verify
+from .results import Table
+from .timing import PLENTY, Clock, Contender, timed, verify
 
-_PLAIN, _CONTROL = "unguarded", "unguarded again (the control)"
-_SIDES = {"mcpguard on the client": "client", "mcpguard on the server": "server"}
-_CONNECTIONS, _TURNS, _CALLS = 12, 100, 5
+Connect = Callable[[int], AbstractAsyncContextManager[Contender]]
+"""Opens a connection that admits so many calls a day."""
+
+_PLAIN, _CONTROL = "Unguarded", "Unguarded again, as a control"
+_TURNS, _CALLS = 100, 5
 
 
-async def round_trip() -> Group:
+async def round_trip() -> list[Table]:
     """The guard's share of an in-memory MCP round trip."""
-    for name, side in _SIDES.items():
-        async with _connected(side, 3) as contender:
+    guarded = {
+        "A wrapped client": functools.partial(_in_memory, "client"),
+        "A wrapped server": functools.partial(_in_memory, "server"),
+    }
+    unguarded = functools.partial(_in_memory, None)
+    return [await compare("A round trip in memory: CPU", unguarded, guarded)]
+
+
+async def compare(
+    title: str,
+    unguarded: Connect,
+    guarded: Mapping[str, Connect],
+    clock: Clock = time.process_time,
+    runs: int = 12,
+) -> Table:
+    for name, connect in guarded.items():
+        async with connect(3) as contender:
             await verify(name, contender)
+    connections = {_PLAIN: unguarded, _CONTROL: unguarded, **guarded}
     # One connection can be a little quicker than its twin for good, so each run makes new ones.
-    runs = [await _take_turns() for _ in range(_CONNECTIONS)]
-    plain = statistics.median(cost for cost, _ in runs)
-    ratios = {name: [run[name] for _, run in runs] for name in (_CONTROL, *_SIDES)}
-    rows = {name: plain * statistics.median(each) for name, each in ratios.items()}
-    targets = [
-        Target(f"Share of a round trip: {side}", 100 - 100 * plain / rows[name], "at most", 3, "%")
-        for name, side in _SIDES.items()
-    ]
-    error = max(statistics.stdev(each) for each in ratios.values()) / _CONNECTIONS**0.5
-    note = (
-        f"The round trip's control reads {100 - 100 * plain / rows[_CONTROL]:+.2f}%, "
-        f"and a share's standard error is about {100 * error:.2f} points."
-    )
-    return Group(
-        [Table("An MCP round trip in memory", "µs", {_PLAIN: plain} | rows)], targets, note
-    )
+    results = [await _take_turns(connections, clock) for _ in range(runs)]
+    plain = statistics.median(statistics.median(run[_PLAIN]) for run in results)
+    costs, shares = {}, {}
+    for name in connections:
+        ratio = statistics.median(_median_ratio(run[name], run[_PLAIN]) for run in results)
+        costs[name] = plain * ratio
+        if name != _PLAIN:
+            shares[name] = f"a share of {1 - 1 / ratio:.1%}"
+    return Table(title, costs, shares)
 
 
-async def _take_turns() -> tuple[float, dict[str, float]]:
-    """Microseconds for an unguarded call, and each connection's median ratio to that."""
-    sides = {_PLAIN: None, _CONTROL: None, **_SIDES}
-    seconds: dict[str, list[float]] = {name: [] for name in sides}
+def _median_ratio(turns: list[float], unguarded: list[float]) -> float:
+    return statistics.median(a / b for a, b in zip(turns, unguarded, strict=True))
+
+
+async def _take_turns(connections: Mapping[str, Connect], clock: Clock) -> dict[str, list[float]]:
+    """The microseconds a call, in each turn of each connection."""
+    names = list(connections)
+    costs: dict[str, list[float]] = {name: [] for name in names}
     async with contextlib.AsyncExitStack() as stack:
         contenders = {}
-        for name in random.sample(list(sides), len(sides)):
-            contenders[name] = await stack.enter_async_context(_connected(sides[name], PLENTY))
+        for name in random.sample(names, len(names)):
+            contenders[name] = await stack.enter_async_context(connections[name](PLENTY))
             await timed(contenders[name], ["who"] * 20)
         for _ in range(_TURNS):
-            for name in random.sample(list(sides), len(sides)):
-                seconds[name].append(await timed(contenders[name], ["who"] * _CALLS))
-    ratios = {
-        name: statistics.median(a / b for a, b in zip(turns, seconds[_PLAIN], strict=True))
-        for name, turns in seconds.items()
-    }
-    return statistics.median(seconds[_PLAIN]) / _CALLS * 1e6, ratios
+            for name in random.sample(names, len(names)):
+                seconds = await timed(contenders[name], ["who"] * _CALLS, clock=clock)
+                costs[name].append(seconds / _CALLS * 1e6)
+    return costs
 
 
 @contextlib.asynccontextmanager
-async def _connected(side: str | None, amount: int) -> AsyncIterator[Contender]:
+async def _in_memory(side: str | None, amount: int) -> AsyncIterator[Contender]:
     server = MCPServer("benchmark", log_level="ERROR")
 
     @server.tool()
@@ -83,5 +97,5 @@ async def _connected(side: str | None, amount: int) -> AsyncIterator[Contender]:
     async with Client(server) as client:
         if side == "client":
             guard.wrap(client)
-        arguments: dict[str, Any] = {"vmid": 200, "confirm": True}
+        arguments = {"vmid": 200, "confirm": True}
         yield Contender(lambda _: client.call_tool("snapshot", arguments), lambda r: not r.is_error)

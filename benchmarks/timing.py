@@ -5,14 +5,16 @@ import gc
 import random
 import statistics
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 PLENTY = 10_000_000
 """A daily limit that no run uses up."""
 
 _BATCH_SECONDS = 0.01
+
+Clock = Callable[[], float]
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,14 @@ class Contender:
     allowed: Callable[[Any], bool] = bool
     refusal: type[Exception] | tuple[()] = ()
     sync: bool = False
+    close: Callable[[], Awaitable[object]] | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        if self.close is not None:
+            await self.close()
 
     async def admits(self, who: str) -> bool:
         try:
@@ -50,10 +60,10 @@ async def verify(name: str, limited_to_3: Contender, who: str = "who") -> None:
 
 async def timed(
     contender: Contender,
-    callers: Sequence[str],
+    callers: Iterable[str],
     *,
     yielding: bool = False,
-    clock: Callable[[], float] = time.process_time,
+    clock: Clock = time.process_time,
 ) -> float:
     """The seconds for one call from each of `callers`. The last call must have been allowed."""
     call, sync = contender.call, contender.sync
@@ -71,6 +81,11 @@ async def timed(
     seconds = clock() - started
     check(contender.allowed(result), "a timed call was refused")
     return seconds
+
+
+def alone(contender: Contender, clock: Clock = time.process_time) -> Batch:
+    """Calls from one caller."""
+    return lambda calls: timed(contender, ["who"] * calls, clock=clock)
 
 
 def among(contender: Contender, population: int, *, yielding: bool = False) -> Batch:
@@ -111,5 +126,8 @@ async def _size(batch: Batch) -> int:
 
 
 async def _settle() -> None:
-    """A sweep that one contender left behind must not run on the next one's time."""
-    await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
+    """A sweep that one contender left behind must not run on the next one's time. A task that
+    lasts as long as its contender, such as one that keeps a connection, is not waited out."""
+    others = asyncio.all_tasks() - {asyncio.current_task()}
+    if others:
+        await asyncio.wait(others, timeout=0.05)
