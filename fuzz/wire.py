@@ -12,7 +12,6 @@ import atheris
 
 with atheris.instrument_imports(include=["mcpguard"]):
     from mcpguard import Guard
-    from mcpguard._adapters import Wrap
     from mcpguard._adapters.client.outbound import Outbound
 
 WORDS = [
@@ -43,7 +42,7 @@ async def exchange(source):
     guard.tools("pay").require_approval()
     guard.tools("stop").require_confirm().validate().deny_if("args.vmid", "eq", 105)
     guard.tools("spend").quota(9, "day", cost="args.amount", per="args.vmid")
-    route = Outbound(Wrap(guard._pipeline, guard._rounds, None, False), None)
+    route = Outbound(guard._wrap(None), None)
     route.listed({"tools": [{"name": "stop", "inputSchema": SCHEMA}, value(source)]})
     route.listed({"tools": [{"name": "spend", "inputSchema": value(source)}]})
 

@@ -1,9 +1,8 @@
 """In-process policy for MCP tool calls: deny, rate limits, argument rules and approval."""
 
-from ._advisor.lint import Finding
 from ._decorators.decorate import Decorator
 from ._guard import Guard
-from ._values import Call, Decision, PolicyError, PolicyViolation, Refuse
+from ._values import Call, Decision, Finding, PolicyError, PolicyViolation, Refuse
 from ._verbs import Tools
 
 __all__ = [

@@ -3,11 +3,25 @@
 import json
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from ._text import PLAIN_PASSWORD, masked, printable
 
-_NEXT_STEP = {
+Code = Literal[
+    "allowed",
+    "denied",
+    "invalid_arguments",
+    "confirmation_required",
+    "approval_required",
+    "approval_denied",
+    "approval_timeout",
+    "approval_unavailable",
+    "rate_limited",
+    "storage_unavailable",
+    "guard_error",
+]
+
+_NEXT_STEP: dict[Code, str] = {
     "denied": "Do not retry this call.",
     "invalid_arguments": "Fix the arguments before you call again.",
     "confirmation_required": "Call again with it only if you mean to go ahead.",
@@ -46,7 +60,7 @@ class Decision:
     """The verdict on one call. It is true when the call may run."""
 
     allowed: bool
-    code: str = "allowed"
+    code: Code = "allowed"
     rule: str | None = None
     """Where the deciding rule was written."""
     message: str = ""
@@ -66,6 +80,23 @@ def admission(arguments: dict[str, Any], shadow: bool) -> Decision:
     decision = object.__new__(Decision)
     vars(decision).update(allowed=True, arguments=arguments, shadow=shadow)
     return decision
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One weakness in a policy. `str(finding)` is a line that is fit to show a person."""
+
+    code: str
+    """The kind of weakness. Codes may be added."""
+    rule: str
+    """Where the rule in question was written, or "default"."""
+    message: str
+    """What is wrong, and what to do."""
+    tools: tuple[str, ...] = ()
+    """The server's tools that it concerns."""
+
+    def __str__(self) -> str:
+        return f"{self.rule}: {self.message}"
 
 
 class PolicyError(ValueError):
@@ -89,10 +120,10 @@ class Refuse(Exception):
 
 
 class Refusal(Exception):
-    """Ends the pipeline at the step that raises it."""
+    """Raised by a step, to refuse the call."""
 
     def __init__(
-        self, code: str, reason: str, rule: str | None = None, retry_after: float | None = None
+        self, code: Code, reason: str, rule: str | None = None, retry_after: float | None = None
     ) -> None:
         self.code, self.reason, self.rule, self.retry_after = code, reason, rule, retry_after
 
@@ -108,3 +139,12 @@ class Refusal(Exception):
 def unavailable(rule: str | None = None) -> Refusal:
     """One wording for hidden, unlisted and unknown tools, so that none can be told apart."""
     return Refusal("denied", "No such tool is available", rule)
+
+
+def broken(rule: str | None = None) -> Refusal:
+    """The cause goes to the log alone, since it may quote anything."""
+    return Refusal("guard_error", "The guard could not check it", rule)
+
+
+def unidentified() -> Refusal:
+    return Refusal("guard_error", "The caller could not be identified")

@@ -11,15 +11,36 @@ import pydantic
 
 from ._conditions import words
 from ._conditions.condition import condition
-from ._rules import rules
-from ._rules.rules import Rule, Target
+from ._engine.rule import Attached, Rule, Target
+from ._rules import limits
+from ._rules.access import Allow, Deny, Hide
+from ._rules.approval import Approval, timeout_of
+from ._rules.confirm import Confirm
+from ._rules.deny_if import DenyIf
+from ._rules.require import Require
+from ._rules.validate import validate
 from ._values import Call, PolicyError
 
 T = TypeVar("T")
 
 Paths = str | Sequence[str]
 Scope = Literal["caller", "grant", "session", "global"]
-Check = Callable[[Call], bool | Awaitable[bool]]
+Operator = Literal[
+    "eq",
+    "neq",
+    "in",
+    "not_in",
+    "lt",
+    "lte",
+    "gt",
+    "gte",
+    "between",
+    "regex",
+    "contains",
+    "exists",
+    "within",
+]
+Predicate = Callable[[Call], bool | Awaitable[bool]]
 
 
 class Verbs(abc.ABC, Generic[T]):
@@ -38,15 +59,15 @@ class Verbs(abc.ABC, Generic[T]):
 
     def allow(self) -> T:
         """List the tool, under `default="deny"`. Its other rules still apply."""
-        return self._add(rules.Allow())
+        return self._add(Allow())
 
     def deny(self, reason: str | None = None) -> T:
         """Refuse every call with the reason. The tool stays listed."""
-        return self._add(rules.Deny(), reason)
+        return self._add(Deny(), reason)
 
     def hide(self, *, reason: str | None = None) -> T:
         """Leave the tool out of the list, and refuse it. Only the log shows the reason."""
-        return self._add(rules.Hide(), reason)
+        return self._add(Hide(), reason)
 
     def rate_limit(
         self,
@@ -61,8 +82,8 @@ class Verbs(abc.ABC, Generic[T]):
         reason: str | None = None,
     ) -> T:
         """A token bucket that refills at `rate`, such as "10/minute", and holds `burst` tokens."""
-        meter = rules.bucket(rate, burst)
-        return self._add(rules.limit(meter, scope, counter, cost, default_cost, per), reason)
+        meter = limits.bucket(rate, burst)
+        return self._add(limits.limit(meter, scope, counter, cost, default_cost, per), reason)
 
     def quota(
         self,
@@ -77,36 +98,36 @@ class Verbs(abc.ABC, Generic[T]):
         reason: str | None = None,
     ) -> T:
         """A ceiling: never more than `max` in any `window`, a unit or a number of seconds."""
-        meter = rules.quota(max, window)
-        return self._add(rules.limit(meter, scope, counter, cost, default_cost, per), reason)
+        meter = limits.quota(max, window)
+        return self._add(limits.limit(meter, scope, counter, cost, default_cost, per), reason)
 
     def require(
         self,
         path: Paths,
-        op: str,
-        value: Any = None,
+        op: Operator,
+        value: object = None,
         *,
         optional: bool = False,
         reason: str | None = None,
     ) -> T:
         """Refuse unless the condition holds for every value at `path`."""
-        return self._add(rules.Require((condition(path, op, value, optional),)), reason)
+        return self._add(Require(conditions=(condition(path, op, value, optional),)), reason)
 
     def deny_if(
         self,
         path: Paths,
-        op: str,
-        value: Any = None,
+        op: Operator,
+        value: object = None,
         *,
         optional: bool = False,
         reason: str | None = None,
     ) -> T:
         """Refuse if the condition holds for any value at `path`, or cannot be judged."""
-        return self._add(rules.DenyIf((condition(path, op, value, optional),)), reason)
+        return self._add(DenyIf(conditions=(condition(path, op, value, optional),)), reason)
 
     def validate(
         self,
-        validator: type[pydantic.BaseModel] | Mapping[str, Any] | Check | None = None,
+        validator: type[pydantic.BaseModel] | Mapping[str, Any] | Predicate | None = None,
         *,
         reason: str | None = None,
     ) -> T:
@@ -114,31 +135,34 @@ class Verbs(abc.ABC, Generic[T]):
 
         With none of them, use the tool's own input schema and refuse unknown arguments.
         """
-        return self._add(rules.validate(validator), reason)
+        return self._add(validate(validator), reason)
 
     def require_confirm(self, flag: str = "confirm", *, reason: str | None = None) -> T:
         """Refuse unless `flag` is true. The model can set it, so this only stops accidents."""
-        return self._add(rules.Confirm(words.flag(flag)), reason)
+        return self._add(Confirm(words.flag(flag)), reason)
 
     def require_approval(
-        self, when: Check | None = None, timeout: float | None = 300, *, reason: str | None = None
+        self,
+        when: Predicate | None = None,
+        timeout: float | None = 300,
+        *,
+        reason: str | None = None,
     ) -> T:
         """Ask a person about each call, unless `when(call)` returns exactly False."""
         if when is not None and not callable(when):
             raise PolicyError("'when' must be a function of the call")
-        seconds = None if timeout is None else words.seconds(timeout)
-        return self._add(rules.Approval(when=when, timeout=seconds), reason)
+        return self._add(Approval(when=when, timeout=timeout_of(timeout)), reason)
 
 
 class Tools(Verbs["Tools"]):
     """Some of a guard's tools. Each verb takes effect at once, and returns this for chaining."""
 
-    def __init__(self, targets: Sequence[Target], attach: Callable[[Target, Rule], None]) -> None:
+    def __init__(self, targets: Sequence[Target], attach: Callable[[Attached], None]) -> None:
         self._targets, self._attach = targets, attach
 
     def _use(self, rule: Rule) -> "Tools":
-        if None in self._targets and isinstance(rule, rules.Allow):
+        if None in self._targets and rule.allows:
             raise PolicyError("all_tools allows nothing; use tools('*') or default='allow'")
         for target in self._targets:
-            self._attach(target, rule)
+            self._attach(Attached(target, rule))
         return self

@@ -5,17 +5,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from .._engine.engine import Pipeline
+from .._decorators.decorate import Handlers
+from .._engine.engine import Engine
 from .._values import PolicyError
+from .advice import Advice
 from .rounds import Rounds
 
 _MARK = "__mcpguard_wraps__"
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Wrap:
-    pipeline: Pipeline
+    engine: Engine
+    handlers: Handlers
     rounds: Rounds
+    advice: Advice
     caller: str | Callable[[Any], object] | None
     raises: bool
     session: str = field(default_factory=lambda: secrets.token_hex(12))
@@ -24,9 +28,10 @@ class Wrap:
     def once(self, target: Any, install: Callable[[Any, "Wrap"], None]) -> Any:
         """Guard the target, unless this guard already does. A later guard goes outside."""
         wraps = wraps_on(target)
-        if (earlier := wraps.get(self.pipeline)) is None:
+        earlier = wraps.get(self.engine)
+        if earlier is None:
             install(target, self)
-            vars(target)[_MARK] = {**wraps, self.pipeline: self}
+            vars(target)[_MARK] = {**wraps, self.engine: self}
         elif (earlier.caller, earlier.raises) != (self.caller, self.raises):
             raise PolicyError(
                 f"this guard already wraps this {type(target).__name__}, with other options"
@@ -45,12 +50,12 @@ class Wrap:
         return self  # a copy of the target has the same counts
 
 
-def wraps_on(target: Any) -> dict[Pipeline, Wrap]:
+def wraps_on(target: Any) -> dict[Engine, Wrap]:
     return vars(target).get(_MARK) or {}
 
 
-def enforcing(target: Any) -> set[Pipeline]:
-    return {pipeline for pipeline in wraps_on(target) if not pipeline.shadow}
+def enforcing(target: Any) -> set[Engine]:
+    return {engine for engine in wraps_on(target) if not engine.shadow}
 
 
 def need(target: Any, path: str) -> Any:
@@ -58,11 +63,20 @@ def need(target: Any, path: str) -> Any:
     found = target
     for name in path.split("."):
         if not hasattr(found, name):
-            raise TypeError(
-                f"cannot guard this version of {type(target).__name__}: it has no '{path}'"
-            )
+            raise _moved(type(target), path)
         found = getattr(found, name)
     return found
+
+
+def need_later(kind: type, name: str) -> None:
+    """The same for an object that only a call will bring: its class must declare or set it."""
+    for base in kind.__mro__:
+        init = getattr(vars(base).get("__init__"), "__code__", None)
+        if name in (*vars(base), *getattr(base, "__annotations__", ())):
+            return
+        if init is not None and name in init.co_names:
+            return
+    raise _moved(kind, name)
 
 
 def extend(target: Any, **overrides: object) -> None:
@@ -82,3 +96,7 @@ def add_layer(layers: list[Any], layer: Any) -> None:
     layer.__dict__[_MARK] = True
     first = (i for i, other in enumerate(layers) if getattr(other, _MARK, False))
     layers.insert(next(first, len(layers)), layer)
+
+
+def _moved(kind: type, path: str) -> TypeError:
+    return TypeError(f"cannot guard this version of {kind.__name__}: it has no '{path}'")

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from .._conditions import validators, words
-from .._rules.rules import is_pattern
+from .._engine.rule import is_pattern
 from .._text import printable
 from .._values import PolicyError
 from . import risk

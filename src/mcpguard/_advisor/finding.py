@@ -1,31 +1,17 @@
 """What lint reports, and the view of a policy that its checks share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from .._conditions.paths import Path, properties
+from .._conditions.paths import Path
 from .._engine.plan import Plan
 from .._engine.policy import Policy
-from .._rules.rules import Rule, Target, Validate, paths_of
+from .._engine.rule import Rule, Target
+from .._rules.access import Deny
+from .._rules.deny_if import DenyIf
+from .._rules.validate import Validate
 from .._text import printable
+from .._values import Finding
 from .catalog import Tool
-
-
-@dataclass(frozen=True, kw_only=True)
-class Finding:
-    """One weakness in a policy. `str(finding)` is a line that is fit to show a person."""
-
-    code: str
-    """The kind of weakness. Codes may be added."""
-    rule: str
-    """Where the rule in question was written, or "default"."""
-    message: str
-    """What is wrong, and what to do."""
-    tools: tuple[str, ...] = ()
-    """The server's tools that it concerns."""
-
-    def __str__(self) -> str:
-        return f"{self.rule}: {self.message}"
 
 
 def finding(code: str, where: str, message: str, tools: Sequence[Tool] = ()) -> Finding:
@@ -39,9 +25,9 @@ def finding(code: str, where: str, message: str, tools: Sequence[Tool] = ()) -> 
 
 def named_by(rule: Rule) -> list[Path]:
     """The paths that a rule reads, or the arguments that its JSON Schema names."""
-    if isinstance(rule, Validate) and isinstance(schema := rule.source, dict):
-        return [Path((name,)) for name in (*properties(schema), *schema.get("required", ()))]
-    return list(paths_of(rule))
+    if isinstance(rule, Validate) and isinstance(rule.source, dict):
+        return list(rule.checked_names())
+    return list(rule.paths())
 
 
 class Survey:
@@ -65,5 +51,9 @@ class Survey:
         return [tool for tool in self.matched(target, rule) if tool in self.callable]
 
 
+def is_barred(plan: Plan) -> bool:
+    return plan.hidden or bool(plan.rules(Deny))
+
+
 def _closed(plan: Plan) -> bool:
-    return plan.barred or any(not rule.conditions for rule in plan.deny_ifs)
+    return is_barred(plan) or any(not rule.conditions for rule in plan.rules(DenyIf))

@@ -6,10 +6,17 @@ from collections.abc import Iterator
 from .._conditions.condition import Condition
 from .._conditions.paths import Path
 from .._engine.plan import Plan
-from .._rules.rules import Allow, Limit, Rule, ValidateOwn, conditions_of, paths_of
+from .._engine.rule import Rule
+from .._rules.access import Allow
+from .._rules.approval import Approval
+from .._rules.deny_if import DenyIf
+from .._rules.limits import Limit
+from .._rules.require import Require
+from .._rules.validate import Validate, ValidateOwn, ValidateWith
+from .._values import Finding
 from . import risk
 from .catalog import Tool
-from .finding import Finding, Survey, finding, named_by
+from .finding import Survey, finding, is_barred, named_by
 from .vocabulary import EXECUTE, READ
 
 _ROLE = re.compile(r"^(?:source|src|target|destination|dest|dst|new|old|from|to|other)")
@@ -26,7 +33,7 @@ def gaps(survey: Survey) -> Iterator[Finding]:
     changing = {tool: plan for tool, plan in exposed.items() if kinds[tool] != READ}
     for target, rule in survey.rules:
         guarded = survey.guarded(target, rule)
-        for condition in conditions_of(rule):
+        for condition in rule.conditions:
             yield from _twins(rule, condition, {tool: survey.plans[tool] for tool in guarded})
             if condition.op == "within" and guarded:
                 floor = min(risk.rank(kinds[tool]) for tool in guarded)
@@ -47,7 +54,7 @@ def gaps(survey: Survey) -> Iterator[Finding]:
 
 
 def _supervised(plan: Plan) -> bool:
-    return any(not rule.conditions and rule.when is None for rule in plan.approvals)
+    return any(not rule.conditions and rule.when is None for rule in plan.rules(Approval))
 
 
 def _restricted(tool: Tool, plan: Plan) -> bool:
@@ -68,7 +75,7 @@ def _opened_by(plan: Plan) -> str:
 
 def _checked(plan: Plan) -> set[str]:
     """The arguments that some condition reads."""
-    conditions = (c for _, rule in plan.attached for c in conditions_of(rule))
+    conditions = (c for _, rule in plan.attached for c in rule.conditions)
     return {path.steps[0] for condition in conditions for path in condition.paths}
 
 
@@ -125,7 +132,7 @@ def _unbudgeted(
             isinstance(limit.cost, Path)
             and limit.cost.steps[-1] == name
             and limit.cost.declared(tool.schema)
-            for limit in plan.counts.limits
+            for limit in plan.rules(Limit)
         )
     }
     if takers := [t for t in unpaid if cost.steps[0] in t.arguments and cost.declared(t.schema)]:
@@ -145,7 +152,7 @@ def _bags(rule: Rule, path: Path, ruled: list[Tool], tools: dict[Tool, Plan]) ->
             continue
         for bag in sorted(_BAGS.intersection(tool.arguments)):
             inside = Path((bag, name))
-            read = any(inside in paths_of(other) for _, other in plan.attached)
+            read = any(inside in other.paths() for _, other in plan.attached)
             if "object" in tool.types(bag) and inside.declared(tool.schema) and not read:
                 message = f"<tools> may take {name} as {inside}, out of this rule's sight; "
                 yield finding("bypass", rule.where, message + "add a rule on that path", [tool])
@@ -154,14 +161,15 @@ def _bags(rule: Rule, path: Path, ruled: list[Tool], tools: dict[Tool, Plan]) ->
 def _back_doors(survey: Survey, exposed: dict[Tool, Plan]) -> Iterator[Finding]:
     """Tools that can do what the other tools do."""
     on_arguments = any(_checked(plan) for plan in survey.callable.values())
-    ruled = {t for t, plan in survey.plans.items() if plan.barred or _restricted(t, plan)}
+    ruled = {t for t, plan in survey.plans.items() if is_barred(plan) or _restricted(t, plan)}
     for tool, plan in exposed.items():
         if risk.is_raw_api(tool) and ruled - {tool}:
             free = [name for name in tool.arguments if "method" in name.lower()]
             what = "sends any request to the API"
         else:
             free, what = risk.code_arguments(tool) * on_arguments, "runs any code"
-        if free and not _pinned(plan).intersection(free) and not plan.validates + plan.predicates:
+        validated = any(isinstance(rule, Validate | ValidateWith) for _, rule in plan.attached)
+        if free and not _pinned(plan).intersection(free) and not validated:
             message = f"<tools> {what}, which gets round the rules on other tools; "
             message += f"hide it, or require approval or known values of args.{free[0]}"
             yield finding("bypass", _opened_by(plan), message, [tool])
@@ -170,7 +178,7 @@ def _back_doors(survey: Survey, exposed: dict[Tool, Plan]) -> Iterator[Finding]:
 def _pinned(plan: Plan) -> set[str]:
     """The arguments that must have permitted values. A list of forbidden ones is never whole."""
     negative = ("neq", "not_in")
-    pins = [c for rule in plan.requires for c in rule.conditions if c.op not in negative]
-    stops = (c for rule in plan.deny_ifs + plan.approvals for c in rule.conditions)
+    pins = [c for rule in plan.rules(Require) for c in rule.conditions if c.op not in negative]
+    stops = (c for rule in (*plan.rules(DenyIf), *plan.rules(Approval)) for c in rule.conditions)
     pins += [c for c in stops if c.op in negative]
     return {path.steps[0] for c in pins if c.op != "exists" for path in c.paths}

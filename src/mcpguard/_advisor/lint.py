@@ -11,31 +11,21 @@ from .._conditions.arguments import json_type
 from .._conditions.condition import Condition
 from .._conditions.operators import Quantifier
 from .._conditions.paths import Path
+from .._engine.patterns import matcher
 from .._engine.plan import Plan
-from .._engine.policy import Policy, matcher
-from .._rules.rules import (
-    Allow,
-    Confirm,
-    Deny,
-    DenyIf,
-    Hide,
-    Limit,
-    Require,
-    Rule,
-    Target,
-    Validate,
-    ValidateOwn,
-    conditions_of,
-    is_pattern,
-    paths_of,
-)
+from .._engine.policy import Policy
+from .._engine.rule import Rule, Target, is_pattern
+from .._rules.access import Allow, Deny, Hide
+from .._rules.confirm import Confirm
+from .._rules.deny_if import DenyIf
+from .._rules.limits import Limit
+from .._rules.require import Require
+from .._rules.validate import Validate, ValidateOwn
 from .._text import printable
-from .._values import PolicyError
+from .._values import Finding, PolicyError
 from .catalog import Tool, read_tools
-from .finding import Finding, Survey, finding, named_by
+from .finding import Survey, finding, named_by
 from .gaps import gaps
-
-__all__ = ["Finding", "lint", "lint_alone"]
 
 _COMPARISONS = ("eq", "neq", "in", "not_in", "lt", "lte", "gt", "gte", "between", "within")
 # The JSON Schema keywords that can tell one object from another.
@@ -88,17 +78,21 @@ def _dead(survey: Survey, whole: bool = True) -> Iterator[Finding]:
             why = "hidden, denied or not listed; allow what you mean to, or remove the rule"
             message = f"this never applies, as all that it covers (<tools>) is {why}"
             yield finding("dead_rule", rule.where, message, matched)
-        if not isinstance(rule, Require) and (path := _contradicted(conditions_of(rule))):
+        if not isinstance(rule, Require) and (path := _contradicted(rule.conditions)):
             message = f"no value of {path} meets all its conditions; for 'or', write two rules"
             yield finding("dead_rule", rule.where, message)
+        for condition in rule.conditions:
+            if condition.placeholder is not None:
+                message = f"{condition.placeholder} is not expanded; write the value itself"
+                yield finding("placeholder", rule.where, message)
         schema = rule.source if isinstance(rule, Validate) else None
         if isinstance(schema, dict) and schema.keys().isdisjoint(_CHECKS.split()):
             message = "no keyword of this schema checks an argument; put them under 'properties'"
             yield finding("dead_rule", rule.where, message)
     for tool, plan in survey.callable.items():
-        demands = [c for rule in plan.requires for c in rule.conditions]
-        if path := _contradicted(demands, plan.deny_ifs):
-            where = next(rule.where for rule in plan.requires if path in paths_of(rule))
+        demands = [c for rule in plan.rules(Require) for c in rule.conditions]
+        if path := _contradicted(demands, plan.rules(DenyIf)):
+            where = next(rule.where for rule in plan.rules(Require) if path in rule.paths())
             message = f"no value of {path} passes all the rules on <tools>; loosen one of them"
             yield finding("always_refused", where, message, [tool])
 
@@ -156,7 +150,7 @@ def _required(rule: Rule, tools: list[Tool], matched: list[Tool]) -> Iterator[Fi
     if isinstance(rule, Require):
         needs = [(c.paths, "make it optional") for c in rule.conditions if not c.absent(all)]
     elif isinstance(rule, DenyIf) and all(c.absent(any) for c in rule.conditions):
-        needs = [(tuple(paths_of(rule)), "make it optional")]
+        needs = [(tuple(rule.paths()), "make it optional")]
     elif isinstance(rule, Limit):
         needs = [((rule.per,), "drop 'per'")] if rule.per else []
         if isinstance(rule.cost, Path) and rule.default_cost is None:
@@ -169,7 +163,7 @@ def _required(rule: Rule, tools: list[Tool], matched: list[Tool]) -> Iterator[Fi
 
 
 def _mistyped(rule: Rule, tools: list[Tool]) -> Iterator[Finding]:
-    uses = [(path, c.comparison.types) for c in conditions_of(rule) for path in c.paths]
+    uses = [(path, c.comparison.types) for c in rule.conditions for path in c.paths]
     if isinstance(rule, Limit):
         uses += [(rule.cost, ("number",))] if isinstance(rule.cost, Path) else []
         uses += [(rule.per, ("string", "number", "boolean"))] if rule.per else []
@@ -189,8 +183,8 @@ def _mistyped(rule: Rule, tools: list[Tool]) -> Iterator[Finding]:
 
 def _defaults(rule: Rule, plans: dict[Tool, Plan]) -> Iterator[Finding]:
     """The guard sees what was sent. The server fills in its defaults afterwards."""
-    for tool, path in itertools.product(plans, paths_of(rule)):
-        demands = (c for other in plans[tool].requires for c in other.conditions)
+    for tool, path in itertools.product(plans, rule.paths()):
+        demands = (c for other in plans[tool].rules(Require) for c in other.conditions)
         sent = [c.paths[0] for c in demands if len(c.paths) == 1 and not c.absent(all)]
         for default in tool.defaults(path, sent):
             if remedy := _escapes(rule, path, default):
@@ -205,7 +199,7 @@ def _escapes(rule: Rule, path: Path, default: Any) -> str | None:
         return "raise the default cost to match" if cheap else None
     stops = not isinstance(rule, Require)
     quantifier: Quantifier = any if stops else all
-    for c in conditions_of(rule):
+    for c in rule.conditions:
         skipped = c.absent(quantifier) is not stops or len(c.paths) > 1
         caught = c.op != "exists" and c.comparison.test(default, quantifier, False) is stops
         if path in c.paths and skipped and caught:
@@ -214,7 +208,7 @@ def _escapes(rule: Rule, path: Path, default: Any) -> str | None:
 
 
 def _unpassable(rule: Rule, tools: list[Tool]) -> Iterator[Finding]:
-    for condition in conditions_of(rule):
+    for condition in rule.conditions:
         choices = [tool.choices(*path.steps) for tool in tools for path in condition.paths]
         offered = [value for values in choices for value in values]
         if condition.op in ("eq", "in") and all(choices):

@@ -15,9 +15,12 @@ import yaml
 from .._advisor import risk
 from .._advisor.catalog import Tool, read_tools
 from .._advisor.draft import draft
+from .._advisor.finding import is_barred
 from .._advisor.lint import lint_alone
 from .._guard import Guard
-from .._rules.rules import Allow, Limit
+from .._rules.access import Allow
+from .._rules.limits import Limit
+from .._rules.validate import ValidateOwn
 from .._text import printable
 from .._values import PolicyError
 from .output import Failure, echo
@@ -68,7 +71,7 @@ def lint(policy: Path, source: Source) -> None:
     except PolicyError as error:
         echo(_lines(error))
         sys.exit(1)
-    findings = guard.lint(source.tools()) if source else lint_alone(guard._pipeline.policy)
+    findings = guard.lint(source.tools()) if source else lint_alone(guard._engine.policy)
     for found in findings:
         echo(f"{found} [{found.code}]")
     summary = f"{len(findings) or 'No'} finding{'s' * (len(findings) != 1)}."
@@ -84,20 +87,20 @@ def lint(policy: Path, source: Source) -> None:
 def explain(policy: Path, tool: str, arguments: str, file: Path | None) -> None:
     """Show the verdict on one call. Exits 1 unless it is allowed."""
     guard, given = _load(policy), _json_object(arguments)
-    plan, notes = guard._pipeline.policy.plan(tool), []
+    plan, notes = guard._engine.policy.plan(tool), []
     if file:
         schema = next((t.schema for t in read_tools(Source(file).tools()) if t.name == tool), None)
         if schema is None:
             raise Failure(printable(f"{file} has no tool named {tool!r}"))
     else:
         schema = {"properties": {name: {} for name in given}}
-        if plan.own and not plan.barred:
+        if plan.rules(ValidateOwn) and not is_barred(plan):
             notes = [("Note", "not validated against the tool's own schema; add --tools FILE")]
     decision = anyio.run(lambda: guard.authorize(tool, given, schema=schema, dry_run=True))
     listing = (rule.where for _, rule in plan.attached if isinstance(rule, Allow))
     facts = [("Verdict", decision.code), ("Rule", decision.rule or next(listing, "default"))]
     facts += [("Message", decision.message)] * (not decision)
-    facts += [("Limit", _limit(rule)) for rule in plan.counts.limits] or [("Limit", "none")]
+    facts += [("Limit", _limit(rule)) for rule in plan.rules(Limit)] or [("Limit", "none")]
     for label, text in facts + notes:
         echo(f"{label + ':':9}{printable(text)}", 9)
     sys.exit(not decision)

@@ -12,6 +12,8 @@ from pydantic.fields import FieldInfo
 
 from .._values import Refusal
 
+Arguments = dict[str, Any]
+
 MAX_DEPTH = 64
 MAX_VALUES = 1_000_000
 

@@ -1,16 +1,18 @@
-"""Puts a rule on a function, and checks that it can work there. Stacked decorators become one
-handler."""
+"""Puts a rule on a function. Stacked decorators become one handler."""
 
+import contextlib
+import functools
 import inspect
-from collections.abc import Callable, Coroutine
+import weakref
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, ParamSpec, TypeVar, overload
 
-from .._engine.engine import Pipeline
-from .._rules import rules
-from .._rules.rules import Rule
-from .._text import suggest
+from .._engine.decorated import Decorated
+from .._engine.engine import Engine
+from .._engine.rule import Rule
 from .._values import PolicyError
-from .handler import LOST_ALIAS, Handler, guarding, handlers_on, layers
+from .fitting import bound, fitted
+from .handler import Function, Handler, handlers_on, layers
 from .signature import Signature
 
 P = ParamSpec("P")
@@ -20,7 +22,7 @@ R = TypeVar("R")
 class Decorator:
     """A rule, ready to be put on a function. A sync function becomes async."""
 
-    def __init__(self, apply: Callable[[Any], Any]) -> None:
+    def __init__(self, apply: Callable[[Function], Function]) -> None:
         self._apply = apply
 
     @overload
@@ -29,59 +31,85 @@ class Decorator:
     ) -> Callable[P, Coroutine[Any, Any, R]]: ...
     @overload
     def __call__(self, function: Callable[P, R], /) -> Callable[P, Coroutine[Any, Any, R]]: ...
-    def __call__(self, function: Any, /) -> Any:
+    def __call__(self, function: Function, /) -> Function:
         return self._apply(function)
 
 
-def decorate(
-    pipeline: Pipeline, function: Any, rule: Rule | None, name: str | None
-) -> tuple[Handler, Handler | None]:
-    """A handler with one more rule, and the handler that it takes the place of."""
-    generator = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
-    if not (inspect.isfunction(function) or inspect.ismethod(function)) or generator:
-        raise PolicyError(
-            f"cannot guard this {'generator' if generator else type(function).__name__}: "
-            "put the guard's decorators directly on a function, below the server's own"
+class Handlers:
+    """One guard's decorated functions. It keeps none of them alive."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._superseded = weakref.WeakKeyDictionary[object, Decorated]()
+        # The collector may run in the middle of an edit of the policy, so it only leaves word.
+        self._gone: list[Decorated] = []
+
+    def decorate(self, function: Function, rule: Rule | None, name: str | None) -> Function:
+        """The function with one more rule, or with another name for its tool."""
+        _check_kind(function)
+        engine = self._engine
+        earlier = next(handlers_on(function, engine), None)
+        covers = (function, *layers(function), *(earlier.covers if earlier else ()))
+        if earlier and earlier.wrapper is function:
+            function = earlier.function
+        signature = Signature(function)
+
+        below = earlier.decorated if earlier else Decorated(function.__name__, ())
+        decorated = Decorated(
+            name or below.name,
+            below.rules if rule is None else (bound(rule, signature), *below.rules),
+            named=bool(name) or below.named,
+            fitted=functools.partial(fitted, signature),
         )
-    earlier = next(handlers_on(function, pipeline), None)
-    covers = (function, *layers(function), *(earlier.covers if earlier else ()))
-    if earlier and earlier.wrapper is function:
-        function = earlier.function
-    signature = Signature(function)
-    handler = Handler(
-        name or (earlier.name if earlier else function.__name__),
-        (*([_bound(rule, signature)] if rule else []), *(earlier.rules if earlier else ())),
-        pipeline,
-        function,
-        signature,
-        covers,
-        named=bool(name or (earlier and earlier.named)),
+        wanted = () if engine.shadow else engine.policy.plan(decorated.name, (decorated,)).flags
+        flags = tuple(flag for flag in wanted if flag not in signature.names)
+        wrapper = Handler(engine, decorated, function, signature, covers, flags).wrapper
+        if flags:
+            shown = wrapper.__dict__["__signature__"] = signature.with_flags(flags)
+            added = {flag: shown.parameters[flag].annotation for flag in flags}
+            wrapper.__annotations__ = wrapper.__annotations__ | added
+
+        engine.policy.decorate(decorated)
+        engine.policy.retire(below)
+        while self._gone:
+            engine.policy.retire(self._gone.pop())
+        weakref.finalize(wrapper, self._gone.append, decorated)
+        for covered in covers:
+            with contextlib.suppress(TypeError):  # a builtin, which no server holds as a tool
+                self._superseded[covered] = decorated
+        return wrapper
+
+    def is_superseded(self, function: object) -> bool:
+        return bool(self._superseded) and self._rules_above(function) is not None
+
+    def check_served(self, functions: Iterable[object]) -> None:
+        """Raise if a server holds a function from before a guard's decorator was put on it."""
+        functions = list(functions)
+        served = {
+            h.decorated for function in functions for h in handlers_on(function, self._engine)
+        }
+        for decorated in map(self._rules_above, functions):
+            if decorated is not None and decorated not in served:
+                raise PolicyError(
+                    f"a decorator on {decorated.name} would never run: "
+                    "put it below the server's own"
+                )
+
+    def _rules_above(self, function: object) -> Decorated | None:
+        try:
+            return self._superseded.get(function)
+        except TypeError:  # it is None, or nothing that could have been decorated
+            return None
+
+
+def _check_kind(function: object) -> None:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        kind = "generator"
+    elif not (inspect.isfunction(function) or inspect.ismethod(function)):
+        kind = type(function).__name__
+    else:
+        return
+    raise PolicyError(
+        f"cannot guard this {kind}: "
+        "put the guard's decorators directly on a function, below the server's own"
     )
-    if not pipeline.shadow:
-        wanted = pipeline.policy.plan(handler.name, (handler,)).flags
-        handler.flags = tuple(flag for flag in wanted if flag not in signature.names)
-    handler.wrapper = wrapper = guarding(handler)
-    wrapper.__dict__["__mcpguard__"] = handler
-    if handler.flags:
-        shown = wrapper.__dict__["__signature__"] = signature.with_flags(handler.flags)
-        added = {flag: shown.parameters[flag].annotation for flag in handler.flags}
-        wrapper.__annotations__ = wrapper.__annotations__ | added
-    pipeline.superseded.update(dict.fromkeys(map(id, covers), handler))
-    return handler, earlier
-
-
-def _bound(rule: Rule, signature: Signature) -> Rule:
-    bound: Rule = rules.renamed(rule, {n: (a,) for n, a in signature.aliases.items()})
-    for path in () if signature.open_ended else rules.paths_of(bound):
-        if path.steps[0] not in (*signature.names, "*"):
-            hint = suggest(path.steps[0], signature.names)
-            raise PolicyError(f"{rule.where}: {path} names no parameter; {hint}")
-        if len(path.steps) > 1 and signature.lacks(path):
-            raise PolicyError(f"{rule.where}: {path} names no field; use the names in the schema")
-        if signature.loses(path):
-            raise PolicyError(f"{rule.where}: {path} {LOST_ALIAS}")
-    if isinstance(rule, rules.Confirm) and not (
-        rule.flag in signature.names or rule.flag.isidentifier()
-    ):
-        raise PolicyError(f"{rule.where}: the flag {rule.flag!r} cannot be a parameter's name")
-    return bound

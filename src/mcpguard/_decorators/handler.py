@@ -1,91 +1,65 @@
 """A decorated function when it is called: one wrapper, which makes one decision."""
 
-import copy
-import dataclasses
 import functools
 import inspect
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import anyio.to_thread
-import pydantic
 
+from .._conditions.arguments import SCALARS, Arguments, snapshot
 from .._conditions.paths import Schema
-from .._engine.check import ANONYMOUS, Attempt, LocalRoute, Route
-from .._engine.engine import Pipeline
-from .._engine.plan import Plan
-from .._engine.policy import Decorated
+from .._engine.check import Check
+from .._engine.decorated import Decorated
+from .._engine.engine import Engine
+from .._engine.route import ANONYMOUS, Connection, Route
 from .._engine.running import Running
-from .._observe.audit import outcome_of
-from .._rules import rules
-from .._rules.rules import Rule
-from .._values import Call, Decision, PolicyViolation
-from .identity import ambient_principal
+from .._values import Call
+from .detach import detached
+from .hosts import ambient_principal, violation
 from .signature import Signature
 
-# Each host shows the model the message of its own error class, and masks any other.
-_HOST_ERRORS = (
-    ("mcp.server.mcpserver.exceptions", "ToolError"),
-    ("mcp.server.fastmcp.exceptions", "ToolError"),
-    ("fastmcp.exceptions", "ToolError"),
-    ("pydantic_ai.exceptions", "ToolFailed"),
-    ("langchain_core.tools.base", "ToolException"),
-)
-LOST_ALIAS = "names an alias or an InitVar that the handler's value does not keep"
+Function = Callable[..., Any]
 
 
-@dataclasses.dataclass(eq=False)
-class Handler(Decorated):
-    owner: Pipeline
-    function: Callable[..., Any]
+@dataclass(eq=False)
+class Handler:
+    engine: Engine
+    decorated: Decorated
+    function: Function
     signature: Signature
-    covers: tuple[Callable[..., Any], ...]
+    covers: tuple[Function, ...]
     """The function and the earlier wrappers: a server that holds one of them misses a rule."""
-    flags: tuple[str, ...] = ()
-    wrapper: Callable[..., Any] | None = None
+    flags: tuple[str, ...]
+    """The confirm flags that the wrapper takes, and the function does not."""
 
-    def fitted(self, rule: Rule) -> Rule:
-        if not any(rules.paths_of(rule)):
-            return rule
-        fitted: Rule = rules.renamed(rule, self.signature.spellings)
-        for path in filter(self.signature.loses, rules.paths_of(fitted)):
-            where = f"{rule.where}: {path} {LOST_ALIAS}"
-            return rules.Deny(reason="A rule on this tool cannot be enforced", where=where)
-        return fitted
+    def __post_init__(self) -> None:
+        self.wrapper = _guarding(self)
+        self.wrapper.__dict__["__mcpguard__"] = self
 
 
-def handlers_on(function: object, pipeline: Pipeline) -> Iterator[Handler]:
+def handlers_on(function: object, engine: Engine) -> Iterator[Handler]:
     """This guard's wrappers round a function, outermost first."""
     for layer in layers(function):
         handler = getattr(layer, "__mcpguard__", None)
         # functools.wraps copies the attribute to other people's wrappers.
-        if handler and handler.wrapper is layer and handler.owner is pipeline:
+        if handler and handler.wrapper is layer and handler.engine is engine:
             yield handler
 
 
 def layers(function: Any) -> Iterator[Any]:
     while function is not None:
-        yield (function := getattr(function, "__func__", function))
+        function = getattr(function, "__func__", function)
+        yield function
         function = getattr(function, "__wrapped__", getattr(function, "func", None))
 
 
-def violation(decision: Decision) -> PolicyViolation:
-    hosts = (getattr(sys.modules.get(module), name, None) for module, name in _HOST_ERRORS)
-    return _violation_class(*filter(None, hosts))(decision)
-
-
-@functools.cache
-def _violation_class(*hosts: type) -> type[PolicyViolation]:
-    namespace = {"__module__": "mcpguard", "log_level": 20}  # FastMCP reads log_level
-    return type("PolicyViolation", (PolicyViolation, *hosts), namespace)
-
-
-class _HandlerRoute(LocalRoute):
+class _HandlerConnection(Connection):
     """The handler's own schema, on the connection of the call that it runs in, if any."""
 
-    def __init__(self, signature: Signature, outer: Route) -> None:
-        self._signature, self._outer = signature, outer
+    def __init__(self, signature: Signature, outer: Connection, from_server: bool = False) -> None:
+        self._signature, self._outer, self._from_server = signature, outer, from_server
 
     async def schema(self, tool: str) -> Schema:
         return self._signature.schema
@@ -96,83 +70,93 @@ class _HandlerRoute(LocalRoute):
     async def ask(self, call: Call, timeout: float | None) -> bool | None:
         return await self._outer.ask(call, timeout)
 
+    def coerces(self, sent: Arguments, received: Arguments) -> bool:
+        if self._from_server:  # no other code has had the values since the server read them
+            return True
+        expected = snapshot(self._signature.coerced(sent))
+        # A flag that another guard has added to the signature is no part of what was approved.
+        return received == {name: expected[name] for name in expected if name in {*sent, *received}}
 
-def guarding(handler: Handler) -> Callable[..., Any]:
+
+def _guarding(handler: Handler) -> Function:
     """The wrapper that judges each call, and then calls the function."""
-    pipeline, function, signature = handler.owner, handler.function, handler.signature
-    key = handler.name, (handler,)
+    engine, decorated, signature = handler.engine, handler.decorated, handler.signature
+    function = handler.function
     invoke = function if inspect.iscoroutinefunction(function) else _in_thread(function)
-    alone = _HandlerRoute(signature, Route())
     # With someone else's decorator between two of ours, the inner one must know this call.
-    further_in = {*handlers_on(function, pipeline)}
+    further_in = {inner.decorated for inner in handlers_on(function, engine)}
 
-    def look_up() -> tuple[object, Plan, tuple[str, ...]]:
-        policy = pipeline.policy
-        edition, plan = policy.edition, policy.plan(*key)
-        return edition, plan, tuple({*handler.flags, *plan.own_flags(signature.outline)})
+    def route_on(connection: Connection, rules: tuple[Decorated, ...]) -> Route:
+        outline, flags = signature.outline, handler.flags
+        return Route(connection, local=True, outline=outline, decorated=rules, inner_flags=flags)
 
-    last = look_up()
+    alone = route_on(_HandlerConnection(signature, Connection()), (decorated,))
 
     @functools.wraps(function)
     async def guarded(*args: Any, **kwargs: Any) -> Any:
-        nonlocal last
         if signature.aliases:
             kwargs = signature.by_name(kwargs)
-        running, acting = pipeline.running.get(), pipeline.acting_as.get()
-        if running is not None and (running.serving or not acting):
-            return await judged(args, kwargs, running.attempt.caller, running)
-        caller = ambient_principal() or acting or ANONYMOUS
-        if not (further_in or running):
-            edition, plan, flags = last
-            if edition is not pipeline.policy.edition:
-                edition, plan, flags = last = look_up()
-            arguments = signature.arguments(args, kwargs)
-            if pipeline.admit_at_once(plan, arguments, caller, alone, flags) is not None:
-                for flag in flags:
-                    kwargs.pop(flag, None)
-                return await invoke(*args, **kwargs)
-        return await judged(args, kwargs, caller, running)
-
-    async def judged(args: Any, kwargs: Any, caller: str, running: Running | None) -> Any:
-        outer = running.passing(handler) if running else None
-        plan = pipeline.policy.plan(*((outer.tool, outer.decorated) if outer else key))
-        if plan.waits or (plan.reads_arguments and pipeline.limiter.store.shared):
-            args, kwargs = signature.copied(args, kwargs, _detached)
-        arguments = signature.arguments(args, kwargs)
-        if outer is None:
-            attempt = Attempt(handler.name, arguments, caller, alone)
-            attempt.decorated = (handler,)
-        else:
-            attempt = outer.again(arguments)
+        running = engine.running.get()
+        outer, tool, route = None, decorated.name, alone
         if running is not None:
-            attempt.route = _HandlerRoute(signature, running.attempt.route)
-        attempt.schema = None if plan.needs_types else signature.outline
-        attempt.added_flags = handler.flags
-        if (refusal := await pipeline.judge(attempt)) is not None:
-            raise violation(refusal)
+            outer, tool, route = place_in(running)
 
-        for flag in () if pipeline.shadow else (*handler.flags, *attempt.own_flags):
-            kwargs.pop(flag, None)
-        inner = Running(attempt, {*further_in}, serving=bool(running and running.serving))
-        token = pipeline.running.set(inner) if further_in else None
-        try:
-            return await pipeline.run(attempt, invoke(*args, **kwargs), outcome_of)
-        finally:
-            if token is not None:
-                pipeline.running.reset(token)
+        arguments = signature.arguments(args, kwargs)
+        if not SCALARS.issuperset(map(type, arguments.values())):
+            reads = engine.policy.plan(tool, route.decorated).reads
+            args, kwargs = signature.mapped(args, kwargs, detached, only=reads)
+            arguments = signature.arguments(args, kwargs)
+
+        if outer is None:
+            check = await engine.admit(tool, arguments, _caller(engine, running), route)
+        else:
+            check = await engine.reenter(outer.settlement(), tool, arguments, outer.caller, route)
+        if not check.admitted:
+            if running is not None and outer is not None:
+                running.turned_back_at(decorated)
+            raise violation(check.refusal)
+
+        if (handler.flags or check.own_flags) and not engine.shadow:
+            for flag in handler.flags + check.own_flags:
+                kwargs.pop(flag, None)
+        call = invoke(*args, **kwargs)
+        if further_in:
+            serving = running is not None and running.serving
+            call = within(engine, Running(check, {*further_in}, serving=serving), call)
+        return await engine.run(check, call)
+
+    def place_in(running: Running) -> tuple[Check | None, str, Route]:
+        """The check further out if this is the running call, and the name and route to judge by."""
+        outer = running.check
+        if not running.arrives_at(decorated):  # the running tool makes a call of its own
+            connection = _HandlerConnection(signature, outer.route.connection)
+            return None, decorated.name, route_on(connection, (decorated,))
+        from_server = next(layers(running.function), None) is guarded
+        connection = _HandlerConnection(signature, outer.route.connection, from_server)
+        return outer, outer.tool, route_on(connection, outer.route.decorated)
 
     return guarded
 
 
-def _in_thread(function: Callable[..., Any]) -> Callable[..., Any]:
+async def within(engine: Engine, running: Running, call: Awaitable[Any]) -> Any:
+    token = engine.running.set(running)
+    try:
+        return await call
+    finally:
+        running.serving = False
+        engine.running.reset(token)
+
+
+def _caller(engine: Engine, running: Running | None) -> str:
+    acting_as = engine.acting_as.get()
+    if running is not None and (running.serving or not acting_as):
+        return running.check.caller
+    return ambient_principal() or acting_as or ANONYMOUS
+
+
+def _in_thread(function: Function) -> Function:
     async def invoke(*args: Any, **kwargs: Any) -> Any:
         result = await anyio.to_thread.run_sync(functools.partial(function, *args, **kwargs))
         return await result if inspect.isawaitable(result) else result
 
     return invoke
-
-
-def _detached(value: Any) -> Any:
-    """Data that the caller could change while the guard waits is copied; other objects are not."""
-    is_data = isinstance(value, dict | list | tuple | set | pydantic.BaseModel)
-    return copy.deepcopy(value) if is_data or dataclasses.is_dataclass(value) else value

@@ -3,8 +3,6 @@
 import contextlib
 import functools
 import inspect
-import re
-import sys
 import types
 import typing
 from collections.abc import Callable, Iterator
@@ -14,16 +12,14 @@ from typing import Annotated, Any
 import pydantic
 from pydantic.fields import FieldInfo
 
-from .._conditions.arguments import alias_of
+from .._conditions.arguments import SCALARS, Arguments, alias_of
 from .._conditions.paths import Path, Schema
 from .._engine.plan import FLAG_DESCRIPTION
+from .._text import embedded_json
 from .._values import PolicyError
+from .hosts import is_hosts_own
 
-_HOSTS = re.compile(
-    r"(mcp|fastmcp|uncalled_for|docket|agents\.(run|tool)_context|pydantic_ai|google\.adk"
-    r"|lang(chain|graph)\w*)\b"
-)
-_INJECTED = re.compile("Context|Runtime|RunnableConfig|CallbackManager|Injected|Depend|Resolve")
+_JSON_DATA = (str, int, float, bool, list, dict)
 _NO_SCHEMA = pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation
 
 # Unvalidated, so that "yes" reaches the rule as it was sent.
@@ -48,11 +44,13 @@ class Signature:
         self.open_ended = Parameter.VAR_KEYWORD in kinds
         self._rest = kinds.get(Parameter.VAR_POSITIONAL)
         self._positional = [p.name for p in self._all if p.kind <= Parameter.POSITIONAL_OR_KEYWORD]
-        self.injected = {p.name for p in self._all if _is_injected(p)}
+        self._injected = {p.name for p in self._all if _has_hosts_type(p)}
+        self._named_as_injected = {p.name for p in self._all if _has_hosts_name(p)}
+        self._not_own = self._injected | self._named_as_injected
         self._own = {
             p.name: p
             for p in self._all
-            if p.name not in self.injected and p.kind is not Parameter.VAR_KEYWORD
+            if p.name not in self._not_own and p.kind is not Parameter.VAR_KEYWORD
         }
         self.aliases = {name: alias for name, p in self._own.items() if (alias := _alias(p))}
         if self._own.keys() & self.aliases.values():
@@ -74,28 +72,47 @@ class Signature:
         """The SDK passes aliases to a function that takes `**kwargs`, as our wrapper does."""
         return {self._by_alias.get(key, key): value for key, value in kwargs.items()}
 
-    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def arguments(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Arguments:
         """What the function will get, with defaults, under the names that the model uses."""
         arguments = self._defaults | kwargs
         if args:
             arguments.update(zip(self._positional, args, strict=False))
             if self._rest:
                 arguments[self._rest] = args[len(self._positional) :]
-        if self.injected:
-            for name in self.injected:
-                arguments.pop(name, None)
+        if self._not_own:
+            arguments = {n: value for n, value in arguments.items() if self._is_argument(n, value)}
         if self.aliases:
             return {self.aliases.get(name, name): value for name, value in arguments.items()}
         return arguments
 
-    def copied(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], copy: Callable[[Any], Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        kept = {i for i, name in enumerate(self._positional) if name in self.injected}
-        return (
-            tuple(value if i in kept else copy(value) for i, value in enumerate(args)),
-            {name: v if name in self.injected else copy(v) for name, v in kwargs.items()},
-        )
+    def mapped(
+        self,
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+        change: Callable[[object], object],
+        only: Callable[[str], bool],
+    ) -> tuple[tuple[object, ...], dict[str, object]]:
+        """The same call, with `change` applied to the arguments whose names `only` picks."""
+
+        def mapped(name: str, value: object) -> object:
+            picked = self._is_argument(name, value) and only(self.aliases.get(name, name))
+            return change(value) if picked else value
+
+        names = self._positional + [self._rest or ""] * (len(args) - len(self._positional))
+        return tuple(map(mapped, names, args)), {n: mapped(n, v) for n, v in kwargs.items()}
+
+    def coerced(self, sent: Arguments) -> Arguments:
+        """What a server would make of these arguments, by the function's types and defaults."""
+        try:
+            model = self._model.model_validate(sent)
+        except pydantic.ValidationError:  # the SDK also reads lists and objects out of JSON text
+            model = self._model.model_validate({n: _parsed(value) for n, value in sent.items()})
+        values = dict(zip(self.names, vars(model).values(), strict=True))
+        for name, parameter in self._own.items():
+            listed = self.aliases.get(name, name)
+            if listed not in sent and not isinstance(parameter.default, FieldInfo):
+                values[listed] = self._defaults[name]
+        return sent | values if self.open_ended else values
 
     def with_flags(self, flags: tuple[str, ...]) -> inspect.Signature:
         added = [
@@ -117,8 +134,10 @@ class Signature:
     def spellings(self) -> dict[str, tuple[str, ...]]:
         """Other names under which a framework may list an argument, and its path here."""
         found: dict[str, tuple[str, ...]] = {name: (alias,) for name, alias in self.aliases.items()}
-        # Pydantic AI lists the fields of a lone model in its place.
-        if len(self.names) == 1 and "pydantic_ai" in sys.modules:
+        # Pydantic AI lists the fields of a lone model in its place. Nothing shows who is calling,
+        # so a rule on such a field is read that way under any host.
+        kinds = [parameter.annotation for parameter in self._own.values()]
+        if len(kinds) == 1 and not self.open_ended and all(kinds[0] is not s for s in SCALARS):
             with contextlib.suppress(*_NO_SCHEMA):
                 for node in Path((self.names[0],)).declared(self.schema):
                     fields = node.get("properties", {}).keys() - {*self.names}
@@ -137,6 +156,11 @@ class Signature:
         with contextlib.suppress(*_NO_SCHEMA):
             return not path.declared(self.schema)
         return False
+
+    def _is_argument(self, name: str, value: object) -> bool:
+        if name in self._named_as_injected:  # a guess, and no host injects plain data
+            return type(value) in _JSON_DATA
+        return name not in self._injected
 
     @functools.cached_property
     def _model(self) -> type[pydantic.BaseModel]:
@@ -189,20 +213,21 @@ def _resolved(annotation: Any, scope: dict[str, Any]) -> Any:
         return annotation
 
 
-def _is_injected(parameter: Parameter) -> bool:
-    def from_host(part: Any) -> bool:
-        kind = typing.get_origin(part) or part
-        classes = (kind if isinstance(kind, type) else type(kind)).__mro__
-        if any(_HOSTS.match(c.__module__) and _INJECTED.search(c.__name__) for c in classes):
-            return True
-        joined = kind in (Annotated, typing.Union, types.UnionType)
-        return joined and any(map(from_host, typing.get_args(part)))
+def _has_hosts_type(parameter: Parameter) -> bool:
+    return is_hosts_own(parameter.annotation) or is_hosts_own(parameter.default)
 
+
+def _has_hosts_name(parameter: Parameter) -> bool:
     hint = parameter.annotation
-    if parameter.name == "tool_context" and (hint is Any or isinstance(hint, str)):
-        return True  # Google ADK goes by the name, so the type may be left vague or unimported
-    receiver = parameter.name in ("self", "cls", "tool_context") and hint is parameter.empty
-    return receiver or from_host(hint) or from_host(parameter.default)
+    if parameter.name == "tool_context":
+        # Google ADK goes by the name, so the type may be left vague or unimported.
+        return hint is parameter.empty or hint is Any or isinstance(hint, str)
+    return parameter.name in ("self", "cls") and hint is parameter.empty
+
+
+def _parsed(value: object) -> object:
+    inner = embedded_json(value) if isinstance(value, str) else None
+    return value if inner is None else inner
 
 
 def _fields(parameter: Parameter) -> list[FieldInfo]:
@@ -216,8 +241,9 @@ def _alias(parameter: Parameter) -> str | None:
 
 
 def _default(parameter: Parameter) -> Any:
-    if not isinstance(field := parameter.default, FieldInfo):
-        return parameter.default
-    return (
-        Parameter.empty if field.is_required() else None if field.default_factory else field.default
-    )
+    field = parameter.default
+    if not isinstance(field, FieldInfo):
+        return field
+    if field.is_required():
+        return Parameter.empty
+    return None if field.default_factory else field.default

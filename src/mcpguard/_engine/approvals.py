@@ -11,9 +11,10 @@ import anyio.lowlevel
 import anyio.to_thread
 
 from .._observe.log import log
-from .._rules.rules import Approval
 from .._values import Call, Refusal, Refuse
-from .check import Route
+from .check import Approvable
+from .places import Places
+from .route import Connection
 
 Approver = Callable[[Call], bool | Awaitable[bool]]
 
@@ -24,10 +25,11 @@ _PAUSES = {
     "langgraph.errors": ("GraphBubbleUp",),
     "pydantic_ai.exceptions": ("ApprovalRequired", "CallDeferred"),
 }
+_NOBODY_TO_ASK = object()
 
 
 class Question(Exception):
-    """Raised by a route that asks by ending this round. The answer comes as a new request."""
+    """Raised by a connection that asks by ending this round. The answer comes as a new request."""
 
     def __init__(self, call: Call, timeout: float | None) -> None:
         self.call, self.timeout = call, timeout
@@ -42,7 +44,13 @@ def is_pause(error: BaseException) -> bool:
 
 
 def declined(reason: str | None = None, rule: str | None = None) -> Refusal:
-    return Refusal("approval_denied", reason or "It needs a person's approval, and got none", rule)
+    reason = reason or "It needs a person's approval, and that was declined"
+    return Refusal("approval_denied", reason, rule)
+
+
+def unapproved(reason: str | None = None, rule: str | None = None) -> Refusal:
+    """For an answer that is neither a yes nor a no."""
+    return declined(reason or "It needs a person's approval, and got none", rule)
 
 
 def timed_out(rule: str | None = None) -> Refusal:
@@ -50,23 +58,26 @@ def timed_out(rule: str | None = None) -> Refusal:
 
 
 def unreachable(rule: str | None = None) -> Refusal:
-    return Refusal(
-        "approval_unavailable", "It needs a person's approval, and none can be asked", rule
-    )
+    reason = "It needs a person's approval, and none can be asked"
+    return Refusal("approval_unavailable", reason, rule)
 
 
 class Approvals:
     def __init__(self, approver: Approver | None) -> None:
         self._approver = approver
-        self._room = threading.Semaphore(MAX_WAITING)
+        self._questions = Places(MAX_WAITING)
+        # A thread cannot be stopped, so it keeps its place after its question has timed out.
+        self._threads = Places(MAX_WAITING)
 
-    async def obtain(self, call: Call, rules: list[Approval], route: Route) -> None:
+    async def obtain(
+        self, call: Call, rules: tuple[Approvable, ...], connection: Connection
+    ) -> None:
         rule = min(rules, key=lambda rule: rule.timeout or math.inf)
-        if not self._room.acquire(blocking=False):
+        if not self._questions.take(call.caller):
             raise unreachable(rule.where)
         try:
             with anyio.move_on_after(rule.timeout) as scope:
-                answer = await self._ask(call, rule.timeout, route)
+                answer = await self._ask(call, rule.timeout, connection)
         except Refuse as refuse:
             raise declined(str(refuse), rule.where) from None
         except Exception as error:
@@ -75,24 +86,45 @@ class Approvals:
             log.exception("approver_failed", tool=call.tool)
             raise unreachable(rule.where) from None
         finally:
-            self._room.release()
+            self._questions.give_back(call.caller)
         # An approver may block or shield itself, and so answer after the call was given up.
         await anyio.lowlevel.checkpoint()
         if scope.cancelled_caught or anyio.current_time() >= scope.deadline:
             raise timed_out(rule.where)
-        if answer is NotImplemented:
+        if answer is _NOBODY_TO_ASK:
             raise unreachable(rule.where)
-        if answer is not True:
+        if answer is False:
             raise declined(rule.reason, rule.where)
+        if answer is not True:
+            raise unapproved(rule.reason, rule.where)
 
-    async def _ask(self, call: Call, timeout: float | None, route: Route) -> object:
+    async def _ask(self, call: Call, timeout: float | None, connection: Connection) -> object:
         if self._approver is None:
-            answer = await route.ask(call, timeout)
-            return NotImplemented if answer is None else answer
+            answer = await connection.ask(call, timeout)
+            return _NOBODY_TO_ASK if answer is None else answer
         if inspect.iscoroutinefunction(self._approver):
             return await self._approver(call)
-        # A limiter of its own: people who take their time must not use up the handlers' threads.
-        reply = await anyio.to_thread.run_sync(
-            self._approver, call, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
-        )
+        reply = await self._in_thread(self._approver, call)
         return await reply if inspect.isawaitable(reply) else reply
+
+    async def _in_thread(self, approver: Approver, call: Call) -> object:
+        if not self._threads.take(call.caller):
+            return _NOBODY_TO_ASK
+        # Whoever gets this gives the place back: the thread, or we if it has not started in time.
+        duty = threading.Lock()
+
+        def ask() -> object:
+            if not duty.acquire(blocking=False):
+                return None
+            try:
+                return approver(call)
+            finally:
+                self._threads.give_back(call.caller)
+
+        try:
+            # A limiter of its own: people who take their time must not use up the tools' threads.
+            limiter = anyio.CapacityLimiter(1)
+            return await anyio.to_thread.run_sync(ask, abandon_on_cancel=True, limiter=limiter)
+        finally:
+            if duty.acquire(blocking=False):
+                self._threads.give_back(call.caller)

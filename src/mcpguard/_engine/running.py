@@ -1,36 +1,32 @@
 """An admitted call on its way to its tool. A server's dispatch and a decorated handler see it
-again further in, and must know it, so that it is not charged, asked about or logged twice."""
+again further in, and must know it, so that they hand it to `reenter` and not to `admit`."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
 
-from .._conditions.arguments import without
-from .check import Attempt
+from .check import Check
 
 
 @dataclass(slots=True)
 class Running:
-    attempt: Attempt
-    ahead: set[Hashable]
-    """The checks that expect it, each once: a tool that calls itself makes a new call."""
-    checked: Any = None
-    """The admitted arguments, in a copy that no middleware can reach."""
+    check: Check
+    """The innermost check so far."""
+    expected: set[Hashable]
+    """Where it will be seen again, once each: a tool that calls itself makes a new call."""
+    function: object = None
+    """The function that the server will call with it."""
     serving: bool = False
     """Whether a wrapped server is still at work on it. A task may outlive the call."""
-    behind: tuple[Hashable, ...] = ()
+    passed: tuple[Hashable, ...] = ()
 
-    def has(self, arguments: Any) -> bool:
-        """Whether these are still its arguments, but for flags that another guard has dropped."""
-        given, flags = arguments or {}, self.attempt.added_flags
-        if flags and isinstance(given, dict) and isinstance(self.checked, dict):
-            return without(self.checked, flags) == without(given, flags)
-        return bool(self.checked == given)
+    def arrives_at(self, place: Hashable) -> bool:
+        """Whether it is this call that a handler, or a server's dispatch of a name, now sees."""
+        if place not in self.expected:
+            return False
+        self.expected.remove(place)
+        self.passed += (place,)
+        return True
 
-    def passing(self, check: Hashable) -> Attempt | None:
-        """The call, if this check (a handler, or the server's dispatch of a name) expects it."""
-        if check not in self.ahead:
-            return None
-        self.ahead.remove(check)
-        self.behind += (check,)
-        return self.attempt
+    def turned_back_at(self, place: Hashable) -> None:
+        """What stands in between may catch the refusal and try other values, in the same call."""
+        self.expected.add(place)

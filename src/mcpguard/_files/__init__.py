@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .._engine.policy import Policy
-from .._rules.rules import Attached
+from .._engine.rule import Attached
 from .._values import PolicyError
 from . import intercept, native, syntax
 from .problems import Problems

@@ -7,20 +7,26 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from .._conditions import condition as conditions
 from .._conditions import words
-from .._rules import rules
-from .._rules.rules import Attached, Rule, is_pattern
+from .._conditions.condition import Condition, condition
+from .._conditions.patterns import as_in_go
+from .._engine.rule import Attached, Rule, is_pattern
+from .._rules import forms
+from .._rules.access import Allow, Deny
+from .._rules.approval import Approval
+from .._rules.forms import Many, Model, one_of, optional
+from .._rules.limits import Cost, OnePath, limit, quota
+from .._rules.require import Require
+from .._rules.validate import ValidateOwn
 from .._values import PolicyError
 from . import model, native
-from .model import one_of, optional
-from .problems import Many, Model, Problems
+from .problems import Problems
 
 
 class _Condition(Model):
-    path: model.Text
-    op: model.Op
-    value: model.Value = optional()
+    path: forms.Text
+    op: forms.Op
+    value: forms.Value = optional()
 
     @model_validator(mode="after")
     def _comparable(self) -> Self:
@@ -31,13 +37,16 @@ class _Condition(Model):
     def on_state(self) -> bool:
         return self.path.startswith("state.")
 
-    def built(self) -> conditions.Condition:
-        return conditions.condition(self.path, self.op, self.value, False)
+    def built(self) -> Condition:
+        written = condition(self.path, self.op, self.value, False)
+        if written.op != "regex":
+            return written
+        return condition(self.path, self.op, as_in_go(written.value), False)
 
 
 class _Quota(Model):
-    max: model.Amount
-    window: model.Window
+    max: forms.Amount
+    window: forms.Window
 
 
 def _rate(value: object) -> object:
@@ -48,10 +57,10 @@ def _rate(value: object) -> object:
 
 
 class _State(Model):
-    counter: model.Name
-    window: model.Window
-    increment: model.Cost = 1
-    increment_from: model.OnePath = optional()
+    counter: forms.Name
+    window: forms.Window
+    increment: Cost = 1
+    increment_from: OnePath = optional()
 
 
 class _Validate(Model):
@@ -59,10 +68,10 @@ class _Validate(Model):
 
 
 class _Rule(Model):
-    name: model.Text = optional()
+    name: forms.Text = optional()
     action: Annotated[str, one_of("evaluate", *model.ACTIONS)] = "evaluate"
-    reason: model.Text = optional()
-    on_deny: model.Text = optional()
+    reason: forms.Text = optional()
+    on_deny: forms.Text = optional()
     conditions: Many[_Condition] = Field(default_factory=list)
     rate_limit: Annotated[_Quota, BeforeValidator(_rate)] = optional()
     state: _State = optional()
@@ -75,7 +84,7 @@ class _Entry(Model):
 
 class _Outline(model.Header):
     default: model.Default = "allow"
-    tools: dict[model.Name, Any]
+    tools: dict[forms.Name, Any]
 
 
 def recognises(data: dict[str, Any]) -> bool:
@@ -92,7 +101,7 @@ def translate(data: dict[str, Any], problems: Problems) -> tuple[str, list[Attac
                 ("tools", tool), "the 'rules' format has no patterns, other than '*' alone"
             )
         if target is not None:
-            attached.append((target, rules.Allow(where=problems.where(("tools", tool)))))
+            attached.append(Attached(target, Allow(where=problems.where(("tools", tool)))))
         entry = problems.parse(_Entry, written, ("tools", tool))
         for i, item in enumerate(entry.rules if entry else []):
             place = ("tools", tool, "rules", i)
@@ -101,7 +110,8 @@ def translate(data: dict[str, Any], problems: Problems) -> tuple[str, list[Attac
             reason, where = source.on_deny or source.reason, problems.where(place)
             with problems.at(place):
                 for rule in _rules(tool, source):
-                    attached.append((target, dataclasses.replace(rule, reason=reason, where=where)))
+                    placed = dataclasses.replace(rule, reason=reason, where=where)
+                    attached.append(Attached(target, placed))
     return outline.default if outline else "deny", attached
 
 
@@ -110,7 +120,7 @@ def _rules(tool: str, source: _Rule) -> Iterator[Rule]:
     if source.action in ("deny", "require_approval"):
         if checks:
             raise PolicyError(f"the action '{source.action}' cannot be combined with other checks")
-        yield rules.Deny() if source.action == "deny" else rules.Approval()
+        yield Deny() if source.action == "deny" else Approval()
     if source.action == "evaluate" and not checks:
         raise PolicyError("this rule checks nothing; add conditions, a rate_limit or an action")
     if source.action == "allow" and tool == "*":
@@ -118,14 +128,14 @@ def _rules(tool: str, source: _Rule) -> Iterator[Rule]:
     if source.rate_limit:
         if source.conditions or source.state:
             raise PolicyError("'rate_limit' cannot share a rule with 'conditions' or 'state'")
-        meter = rules.quota(source.rate_limit.max, source.rate_limit.window)
-        yield rules.limit(meter, "global", None, 1, None, None)
+        meter = quota(source.rate_limit.max, source.rate_limit.window)
+        yield limit(meter, "global")
     if (counted := [c for c in source.conditions if c.on_state()]) or source.state:
         yield _counter(tool, source.state, counted)
     if plain := tuple(c.built() for c in source.conditions if not c.on_state()):
-        yield rules.Require(plain)
+        yield Require(conditions=plain)
     if source.check and source.check.required_args:
-        yield rules.ValidateOwn(required_only=True)
+        yield ValidateOwn(required_only=True)
 
 
 def _counter(tool: str, state: _State | None, counted: Many[_Condition]) -> Rule:
@@ -140,5 +150,5 @@ def _counter(tool: str, state: _State | None, counted: Many[_Condition]) -> Rule
         raise PolicyError("'lt 1' admits no call, since the call itself is counted; use 'lte'")
     if state.model_fields_set >= {"increment", "increment_from"}:
         raise PolicyError("'state' takes 'increment' or 'increment_from', not both")
-    cost = state.increment_from or state.increment
-    return rules.limit(rules.quota(most, state.window), "global", path, cost, None, None)
+    cost = state.increment_from or state.increment or 1  # Intercept takes 0 for "not set"
+    return limit(quota(most, state.window), "global", path, cost)

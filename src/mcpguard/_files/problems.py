@@ -4,20 +4,19 @@ import contextlib
 import json
 import re
 import typing
-from collections.abc import Callable, Iterator
-from typing import Annotated, Any, TypeVar
+from collections.abc import Iterator
+from typing import Any, TypeVar
 
 import pydantic
-from pydantic_core import ErrorDetails, core_schema
+from pydantic_core import ErrorDetails
 
+from .._rules.forms import MAX_PROBLEMS, Model
 from .._text import printable, suggest
 from .._values import PolicyError
 
 Place = tuple[str | int, ...]
-T = TypeVar("T")
 M = TypeVar("M", bound=pydantic.BaseModel)
 
-_LISTED = 500
 _PLAIN_KEY = re.compile(r"[\w$*?-]+")
 _EXPECTED = {
     "model_type": "an object ({} for an empty one)",
@@ -39,31 +38,6 @@ _IN_A_FILE = {
 }
 
 
-class Model(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(strict=True, extra="forbid", defer_build=True)
-
-
-def checked(parse: Callable[[Any], object], **json_schema: Any) -> Any:
-    """Field metadata: `parse` alone judges the value, and editors are given `json_schema`."""
-    return pydantic.GetPydanticSchema(
-        lambda source, handler: core_schema.no_info_plain_validator_function(parse),
-        lambda schema, handler: dict(json_schema),
-    )
-
-
-def _unless_flooded(item: object, parse: Callable[[Any], object], info: Any) -> object:
-    """pydantic keeps every error, and a few YAML aliases can make millions."""
-    failures: list[None] = info.context
-    try:
-        return item if len(failures) > _LISTED else parse(item)
-    except pydantic.ValidationError:
-        failures.append(None)
-        raise
-
-
-Many = list[Annotated[T, pydantic.WrapValidator(_unless_flooded)]]
-
-
 class Problems:
     def __init__(self, source: str) -> None:
         self.source = source
@@ -79,9 +53,9 @@ class Problems:
         return printable(f"{self.source}: {''.join(steps).removeprefix('.') or 'top level'}", 700)
 
     def add(self, place: Place | None, what: str) -> None:
-        if len(self._lines) == _LISTED:
+        if len(self._lines) == MAX_PROBLEMS:
             raise PolicyError(
-                "\n  ".join([f"over {_LISTED} problems in the policy:", *self._lines])
+                "\n  ".join([f"over {MAX_PROBLEMS} problems in the policy:", *self._lines])
             )
         self._lines.append(printable(what if place is None else f"{self.where(place)}: {what}"))
 

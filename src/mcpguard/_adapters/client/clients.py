@@ -17,7 +17,8 @@ def guard_client(client: Any, wrap: Wrap, listing: str = "list_tools") -> None:
 
     def session(self: Any) -> Any:
         nonlocal last
-        if (current := base.session.fget(self)) is not last:
+        current = base.session.fget(self)
+        if current is not last:
             last = wrap.once(current, guard_session)
         return current
 
@@ -36,11 +37,11 @@ def guard_fastmcp_client(client: Any, wrap: Wrap) -> None:
 
 
 def guard_group(group: Any, wrap: Wrap) -> None:
-    base, route = type(group), Outbound(wrap, None)
+    base, outbound = type(group), Outbound(wrap, None)
 
     def tools(self: Any) -> dict[str, Any]:
         known = base.tools.fget(self).items()
-        return {name: offered for name, tool in known for offered in route.tools([tool])}
+        return {name: offered for name, tool in known for offered in outbound.tools([tool])}
 
     async def connect_with_session(self: Any, *args: Any, **kwargs: Any) -> Any:
         return wrap.once(await base.connect_with_session(self, *args, **kwargs), guard_session)
@@ -52,10 +53,11 @@ def guard_group(group: Any, wrap: Wrap) -> None:
             return base.call_tool(self, name, arguments, *args, **kwargs)
 
         tool = base.tools.fget(self).get(name) if isinstance(name, str) else None
-        if tool is not None and route.tools([tool]):
+        if tool is not None and outbound.tools([tool]):
             return await send()
-        # The group would raise KeyError for a tool that it does not list.
-        return await route.refuse(tool.name if tool else name, arguments, unavailable(), send)
+        # The group would raise KeyError for a tool that it does not list. The refusal has the name
+        # that was sent, since the server's own would show that there is such a tool.
+        return await outbound.refuse(name, arguments, unavailable(), send)
 
     for session in group.sessions:
         wrap.once(session, guard_session)

@@ -1,18 +1,21 @@
 """The client's side of a connection: who is calling, and what the server has said of its tools."""
 
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Iterable
 from typing import Any, TypeVar
 
 import anyio
 
 from ..._conditions.paths import Schema
-from ..._engine.check import ANONYMOUS, Attempt, Route
-from ..._text import digest
+from ..._engine.check import Check
+from ..._engine.route import ANONYMOUS, Connection, Route
 from ..._values import Refusal, unavailable
-from .. import wire
-from ..wire import Json, Send
+from .. import listing, wire
+from ..listing import Page
+from ..request import Json, Request
+from ..wire import Send
 from ..wrapping import Wrap
+from .resends import Resends
 
 T = TypeVar("T")
 
@@ -20,67 +23,79 @@ T = TypeVar("T")
 SECOND_NAME = re.compile(r"__[0-9a-f]{12}_.", re.S)
 
 _HEADER_MISMATCH = -32020
-_RESEND_SECONDS = 30
-_MAX_RESENDS = 1_000
 
 
-class Outbound(Route):
-    def __init__(self, wrap: Wrap, page: Callable[[str | None], Awaitable[Any]] | None) -> None:
+class Outbound(Connection):
+    def __init__(self, wrap: Wrap, page: Page | None) -> None:
         """`page` lists tools by way of `listed` or `tools`, which is how schemas are learnt."""
         wrap.for_client()
-        self._wrap, self._pipeline, self._page = wrap, wrap.pipeline, page
+        self._wrap, self._page = wrap, page
         self._caller = str(wrap.caller or ANONYMOUS)
         self._schemas: dict[str, Schema] = {}
         self._listing = anyio.Lock()
-        self._turned_back: dict[str, tuple[float, Attempt]] = {}
+        self._resends = Resends(wrap.engine.clock)
 
     async def schema(self, tool: str) -> Schema | None:
         if tool not in self._schemas and self._page is not None:
             async with self._listing:
                 if tool not in self._schemas:
-                    await wire.find_schema(tool, self._page)
+                    await listing.find_schema(tool, self._page)
         return self._schemas.get(tool)
 
     def session(self) -> str:
         return self._wrap.session
 
-    def attempt(self, tool: object, arguments: object) -> Attempt:
-        return Attempt(tool, arguments, self._pipeline.acting_as.get() or self._caller, self)
+    def caller(self) -> str:
+        return self._wrap.engine.acting_as.get() or self._caller
+
+    def route(self, tool: object = None) -> Route:
+        return Route(self, schema=self._schemas.get(tool) if isinstance(tool, str) else None)
 
     async def call(
         self, params: Any, send: Send, modern: bool = False, raises: bool = False
     ) -> Any:
         params = params if isinstance(params, dict) else {}
-        name, arguments, attempt = params.get("name"), params.get("arguments"), None
-        try:
-            if (forward := self._admit_at_once(name, arguments, params)) is None:
-                attempt = await self._prepare(name, arguments, raises)
-                return await wire.call_tool(self._wrap, attempt, params, send, modern)
-            result = await send({**params, "arguments": forward})
-            if modern and wire.unfinished(result):
-                return await self._wrap.rounds.suspend(self.attempt(name, arguments), result)
-            return result
-        except Exception as error:
-            if getattr(error, "code", None) == _HEADER_MISMATCH:
-                self._expect_resend(attempt or self.attempt(name, arguments))
-            raise
+        name = params.get("name")
+        request = Request(params, name, self.caller(), self.route(name), modern)
+        unlisted = request.route.schema is None and isinstance(name, str)
+        if unlisted and SECOND_NAME.match(request.tool) and await self.schema(request.tool) is None:
+            request = request.refused(unavailable("second name"))
+        request.earlier = self._resends.first_try(request)
+
+        async def sending(params: Json, check: Check) -> Any:
+            try:
+                return await send(params)
+            except Exception as error:
+                if getattr(error, "code", None) == _HEADER_MISMATCH and request.earlier is None:
+                    self._resends.expect(check)
+                raise
+
+        return await wire.call_tool(self._wrap, request, sending, raises)
 
     async def call_for_model(self, name: object, arguments: object, send: Send) -> Any:
         """`call`, where results are the SDK's models."""
         return _model(await self.call({"name": name, "arguments": arguments}, send))
 
     async def refuse(self, name: object, arguments: object, refusal: Refusal, send: Send) -> Any:
-        attempt = self.attempt(name, arguments)
-        attempt.fault = refusal
-        return _model(await wire.call_tool(self._wrap, attempt, {}, send, False))
+        """`send` is for shadow mode, which refuses nothing."""
 
-    def listed(self, listing: Json) -> Json:
-        self._schemas |= wire.schemas_in(listing)
-        return wire.filtered(self._pipeline, listing)
+        def sending(params: Json, check: Check) -> Awaitable[Any]:
+            return send(params)
+
+        request = Request({"arguments": arguments}, name, self.caller(), self.route())
+        return _model(await wire.call_tool(self._wrap, request.refused(refusal), sending))
+
+    def listed(self, page: Json) -> Json:
+        self._schemas |= listing.schemas_in(page)
+        return listing.filtered(self._wrap, self.route(), page)
+
+    def forget_tools(self) -> None:
+        """The server has said that its list has changed."""
+        self._schemas = {}
 
     def offer(self, name: str, schema: Schema) -> Schema | None:
         self._schemas[name] = schema
-        return wire.offer(self._pipeline, name, schema)
+        return listing.offer(self._wrap, self.route(), name, schema)
 
     def tools(self, tools: Iterable[T]) -> list[T]:
         """`listed`, for the SDK's models."""
@@ -88,49 +103,15 @@ class Outbound(Route):
         for tool in tools:
             model: Any = tool
             field = "input_schema" if "input_schema" in vars(model) else "inputSchema"
-            if (schema := self.offer(model.name, own := getattr(model, field))) is not None:
+            own = getattr(model, field)
+            schema = self.offer(model.name, own)
+            if schema is not None:
                 offered.append(tool if schema is own else model.model_copy(update={field: schema}))
         return offered
 
-    def _admit_at_once(self, name: object, arguments: object, params: Json) -> Json | None:
-        """For the first round of a call to a tool that the server has listed."""
-        if type(name) is not str or type(arguments) is not dict or name not in self._schemas:
-            return None
-        if self._turned_back or "requestState" in params or "inputResponses" in params:
-            return None
-        pipeline = self._pipeline
-        plan, caller = pipeline.policy.plan(name), pipeline.acting_as.get() or self._caller
-        flags = plan.flags and plan.own_flags(self._schemas[name])
-        return pipeline.admit_at_once(plan, arguments, caller, self, flags)
-
-    async def _prepare(self, name: object, arguments: object, raises: bool) -> Attempt:
-        attempt = self.attempt(name, arguments)
-        attempt.must_raise = raises
-        if isinstance(name, str) and SECOND_NAME.match(name) and await self.schema(name) is None:
-            attempt.fault = unavailable("second name")
-        if self._turned_back:
-            self._note_resend(attempt)
-        return attempt
-
-    def _expect_resend(self, attempt: Attempt) -> None:
-        """The server turned the call back unread, and the SDK's client will send it once more."""
-        if attempt.resent:
-            return
-        if len(self._turned_back) >= _MAX_RESENDS:
-            self._turned_back.clear()
-        deadline = self._pipeline.clock() + _RESEND_SECONDS
-        self._turned_back[digest(attempt.caller, attempt.tool, attempt.arguments)] = (
-            deadline,
-            attempt,
-        )
-
-    def _note_resend(self, attempt: Attempt) -> None:
-        now = self._pipeline.clock()
-        self._turned_back = {k: v for k, v in self._turned_back.items() if v[0] > now}
-        key = digest(attempt.caller, attempt.tool, attempt.arguments)
-        if first := self._turned_back.pop(key, None):
-            attempt.resent = attempt.prepaid = True
-            attempt.approved = first[1].approved
+    def seen_all(self) -> None:
+        """The tools that `offer` has been given are a whole list."""
+        self._wrap.advice.see_names(self._schemas, whole=True)
 
 
 def _model(result: Any) -> Any:

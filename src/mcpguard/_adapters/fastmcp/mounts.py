@@ -1,7 +1,7 @@
 """Judges what happens inside the servers that a wrapped FastMCP server mounts, under its names.
 Only in the course of its own requests: a mounted server may have other parents and clients."""
 
-from collections.abc import Awaitable, Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -12,10 +12,8 @@ from fastmcp.server import dependencies
 
 from ..._engine.running import Running
 from ..._values import Refusal
-from ..server.served import Registered, Served
+from ..server.served import Registered, Run, Served
 from .tools import look_up, names_after, routes
-
-Run = Callable[[Any], Awaitable[Any]]
 
 _visits: ContextVar[tuple["Visit", ...]] = ContextVar("visits", default=())
 
@@ -37,7 +35,7 @@ class Mounts:
 
     @contextmanager
     def visited(self, running: Running | None = None, at: Hashable = None) -> Iterator[None]:
-        visit = Visit(self, running, running.ahead - {at} if running else set())
+        visit = Visit(self, running, running.expected - {at} if running else set())
         latest = {other.mounts: other for other in (*_visits.get(), visit)}
         token = _visits.set(tuple(latest.values()))
         try:
@@ -47,7 +45,7 @@ class Mounts:
 
     async def run(self, server: Any, name: str, run: Run, arguments: Any) -> Any:
         """Run a call that was just admitted, so that the servers further in know it."""
-        with self.visited(self.served.pipeline.running.get(), (id(server), name)):
+        with self.visited(self.served.engine.running.get(), (id(server), name)):
             return await run(arguments)
 
 
@@ -56,19 +54,19 @@ class Visit:
     mounts: Mounts
     running: Running | None
     """None in the wrapped server's middleware, a resource or a prompt."""
-    ahead: set[Hashable]
-    behind: set[Hashable] = field(default_factory=set)
+    expected: set[Hashable]
+    passed: set[Hashable] = field(default_factory=set)
 
     async def dispatch(self, server: Any, name: str, version: Any, run: Run, arguments: Any) -> Any:
         served, running, here = self.mounts.served, self.running, (id(server), name)
-        first = here not in self.behind
-        self.behind.add(here)
-        if running and first and here in self.ahead:
-            if not running.has(arguments):  # the mounted server's middleware has changed it
-                arguments = await served.recheck(running, arguments, version)
+        first = here not in self.passed
+        self.passed.add(here)
+        if running and first and here in self.expected:
+            if not running.check.has(arguments):  # the mounted server's middleware has changed it
+                arguments = await served.changed_in_mount(running, arguments, version)
             return await run(arguments)
-        calling = await served.find(running.attempt.tool, None) if running else None
-        if calling and first and (server, name) in calling.beyond:  # a transform passes it on
+        calling = await served.find(running.check.tool, None) if running else None
+        if calling and first and (server, name) in calling.transformed:  # a transform passes it on
             return await run(arguments)
 
         tool = await look_up(server, name, version)
@@ -83,7 +81,7 @@ class Visit:
     ) -> str | None:
         served = self.mounts.served
         ways = list(routes(served.server, server))
-        for mount, name in calling.mounts + calling.beyond if calling else ():
+        for mount, name in calling.mounts + calling.transformed if calling else ():
             if calling and mount is server and len(ways) > 1:  # the way that the caller came
                 caller = await look_up(server, name, None)
                 ways = [way for way in ways if calling.name in await names_after(way, caller)]

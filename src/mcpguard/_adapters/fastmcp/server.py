@@ -8,14 +8,16 @@ from fastmcp import FastMCP
 from fastmcp.server.providers.proxy import FastMCPProxy
 from fastmcp.tools import ToolResult
 
+from ..._engine.decorated import Decorated
+from ..._engine.route import Connection, Route
 from ..._observe.log import log
 from ..._values import Decision
-from .. import wire
+from .. import listing, wire
 from ..server import lowlevel
-from ..server.served import Registered, Served
+from ..server.served import Registered, Run, Served
 from ..wrapping import Wrap, extend, need
 from . import tools as fastmcp_tools
-from .mounts import Mounts, Run, current_request, visits_to
+from .mounts import Mounts, current_request, visits_to
 
 _GATES = "__mcpguard_gates__"
 
@@ -24,6 +26,7 @@ def guard_server(server: Any, wrap: Wrap) -> None:
     served = _FastMCP(server, wrap)
     served.local = not isinstance(server, FastMCPProxy)
     need(server, "get_tool_by_hash")
+    fastmcp_tools.check_version()
     wrap.once(need(server, "_mcp_server"), lambda below, _: lowlevel.install(below, served))
     _intercept(server)
     vars(server)[_GATES] += (served,)
@@ -70,6 +73,7 @@ class _FastMCP(Served):
     def __init__(self, server: Any, wrap: Wrap) -> None:
         super().__init__(server, wrap)
         self.mounts = Mounts(self)
+        self._listed_with: dict[str, tuple[Decorated, ...]] = {}
 
     def watch(self, servers: Iterable[Any]) -> None:
         for server in servers:
@@ -78,8 +82,6 @@ class _FastMCP(Served):
 
     async def dispatch(self, server: Any, name: str, version: Any, run: Run, arguments: Any) -> Any:
         run = partial(self.mounts.run, server, name, run)
-        if self.expects(name, arguments):
-            return await run(arguments)
         return await self.gate(current_request(), name, arguments, version, run)
 
     async def find(self, name: str, meta: Any) -> Registered | None:
@@ -90,12 +92,15 @@ class _FastMCP(Served):
             log.warning("schema_unavailable", tool=name[:512], cause=type(error).__name__)
             return None
         if found is not None:  # a provider of your own may lead to further servers
-            self.watch(server for server, _ in found.mounts + found.beyond)
+            self.watch(server for server, _ in found.mounts + found.transformed)
         return found
 
     def functions(self) -> Iterable[object]:
         need(self.server, "_local_provider._components")
         return fastmcp_tools.functions(self.server)
+
+    def decorators_at_hand(self, name: str) -> tuple[Decorated, ...]:
+        return self._listed_with.get(name, ())
 
     def refuse(self, decision: Decision, *, nested: bool) -> Any:
         if nested:  # the calling tool must not take the refusal for data
@@ -105,9 +110,11 @@ class _FastMCP(Served):
     async def offered(self, tools: Iterable[Any]) -> list[Any]:
         kept = []
         for tool in tools:
-            decorated = self.pipeline.policy.decorated
-            handlers = self.decorators(await fastmcp_tools.followed(tool)) if decorated else ()
-            schema = wire.offer(self.pipeline, tool.name, tool.parameters, handlers)
+            decorated = self.engine.policy.decorated
+            found = self.decorators(await fastmcp_tools.followed(tool)) if decorated else ()
+            self._listed_with[tool.name] = found
+            route = Route(Connection(), decorated=found)
+            schema = listing.offer(self.wrap, route, tool.name, tool.parameters)
             if schema is not None:
                 kept.append(tool.model_copy(update={"parameters": schema}))
         return kept

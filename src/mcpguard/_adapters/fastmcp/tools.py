@@ -4,12 +4,24 @@ from collections.abc import Iterator
 from typing import Any
 
 from fastmcp import Context
+from fastmcp.server.dependencies import FastMCPRequestContext
 from fastmcp.server.providers.addressing import parse_hashed_backend_name
+from fastmcp.server.providers.fastmcp_provider import FastMCPProviderTool
+from fastmcp.server.providers.wrapped_provider import _WrappedProvider
 from fastmcp.server.transforms.catalog import CatalogTransform
 from fastmcp.tools.tool_transform import TransformedTool
 from fastmcp.utilities.versions import VersionSpec
 
 from ..server.served import Registered
+from ..wrapping import need_later
+
+
+def check_version() -> None:
+    """Without one of these, a call could pass a mount unseen."""
+    need_later(FastMCPProviderTool, "_server")
+    need_later(FastMCPProviderTool, "_original_name")
+    need_later(_WrappedProvider, "_inner")
+    need_later(FastMCPRequestContext, "_srctx")
 
 
 async def look_up(server: Any, name: str, meta: Any) -> Any:
@@ -25,7 +37,8 @@ async def followed(tool: Any) -> Registered:
     """A tool under the name that clients see, with the function behind its mounts and renamings."""
     found = Registered(tool.name, tool.parameters, None)
     while True:
-        if (child := getattr(tool, "_server", None)) is not None:
+        child = getattr(tool, "_server", None)
+        if child is not None:
             found.mounts += ((child, tool._original_name),)
             version = VersionSpec(eq=tool.version) if tool.version else None
             tool = await look_up(child, tool._original_name, version)
@@ -35,7 +48,7 @@ async def followed(tool: Any) -> Registered:
             found.function = getattr(tool, "fn", None)
             if isinstance(tool, TransformedTool):
                 rest = await followed(tool.parent_tool)
-                found.beyond = rest.mounts + rest.beyond
+                found.transformed = rest.mounts + rest.transformed
             return found
 
 

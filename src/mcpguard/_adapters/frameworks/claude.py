@@ -6,7 +6,10 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from ..._engine.policy import Policy, matcher
+from ..._engine.patterns import matcher
+from ..._engine.policy import Policy
+from ..._engine.route import Route
+from ..._engine.steps import Ending
 from ..._values import Refusal, unavailable
 from ..client.outbound import SECOND_NAME, Outbound
 from ..rounds import LONGEST_WAIT
@@ -20,7 +23,7 @@ def guard_options(options: Any, wrap: Wrap) -> None:
     if wrap.raises:
         raise TypeError("a hook cannot raise into your code; leave on_refusal out")
     base: Any = type(options)
-    route = Outbound(wrap, None)
+    outbound = Outbound(wrap, None)
     need(types := sys.modules["claude_agent_sdk.types"], "HookMatcher.on_failure")
     need(options, "strict_mcp_config")
 
@@ -34,11 +37,13 @@ def guard_options(options: Any, wrap: Wrap) -> None:
         if name != "hooks":
             return found
         matchers = (found or {}).get("PreToolUse") or []
-        ours = [m for m in matchers if [getattr(h, "route", None) for h in m.hooks] == [route]]
+        ours = [
+            m for m in matchers if [getattr(h, "outbound", None) for h in m.hooks] == [outbound]
+        ]
         if [m.hooks[0].options is self for m in ours] != [True]:
             # By default a hook that fails, or waits a minute for a person, lets the call through.
             own = types.HookMatcher(
-                "mcp__.*", [_Hook(self, wrap, route)], timeout=LONGEST_WAIT, on_failure="block"
+                "mcp__.*", [_Hook(self, wrap, outbound)], timeout=LONGEST_WAIT, on_failure="block"
             )
             others = [m for m in matchers if m not in ours]
             found = self.hooks = {**(found or {}), "PreToolUse": [*others, own]}
@@ -51,30 +56,34 @@ def guard_options(options: Any, wrap: Wrap) -> None:
 class _Hook:
     options: Any
     wrap: Wrap
-    route: Outbound
+    outbound: Outbound
 
     async def __call__(self, event: dict[str, Any], *_: object) -> dict[str, Any]:
-        pipeline, full_name = self.wrap.pipeline, event["tool_name"]
+        engine, full_name = self.wrap.engine, event["tool_name"]
         if not full_name.startswith("mcp__"):
             return {}
         tools, configs = _readings(full_name, self.options)
         tool = tools[0] if len(tools) == 1 else full_name
-        attempt = self.route.attempt(tool, event["tool_input"])
+        fault = None
         if len(tools) != 1:
-            attempt.fault = _ambiguous()
+            fault = _ambiguous()
         elif configs and all(
-            config.get("type") == "sdk" and pipeline in wraps_on(config["instance"])
+            config.get("type") == "sdk" and engine in wraps_on(config["instance"])
             for config in configs
         ):
             return {}  # the server itself will judge the call
-        elif _may_be_rewritten(tool, pipeline.policy):
-            attempt.fault = _ambiguous()
+        elif _may_be_rewritten(tool, engine.policy):
+            fault = _ambiguous()
         elif SECOND_NAME.match(tool):
-            attempt.fault = unavailable("second name")
-        if (refusal := await pipeline.judge(attempt)) is None:
-            pipeline.record(attempt, "authorized")
+            fault = unavailable("second name")
+        self.wrap.advice.see_call(full_name, tool)
+        arguments = {} if event["tool_input"] is None else event["tool_input"]
+        route = Route(self.outbound, fault=fault)
+        check = await engine.admit(tool, arguments, self.outbound.caller(), route)
+        if check.admitted:
+            await engine.finish(check, Ending("authorized"))
             return {}
-        denial = {"permissionDecision": "deny", "permissionDecisionReason": refusal.message}
+        denial = {"permissionDecision": "deny", "permissionDecisionReason": check.refusal.message}
         return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **denial}}
 
 

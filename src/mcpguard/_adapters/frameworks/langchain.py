@@ -16,7 +16,7 @@ from ..wrapping import Wrap, add_layer, extend, need
 class _ForEarlierTools(functools.partial[Any]):
     """Guards the tools that were loaded before `wrap`, which hold the client's own list."""
 
-    pipeline: object
+    engine: object
 
 
 def guard_client(client: Any, wrap: Wrap) -> None:
@@ -24,7 +24,7 @@ def guard_client(client: Any, wrap: Wrap) -> None:
     base = type(client)
 
     @functools.cache
-    def route(server: str) -> Outbound:
+    def outbound(server: str) -> Outbound:
         async def page(cursor: object) -> Any:
             await client.get_tools(server_name=server)
             return {}
@@ -32,7 +32,7 @@ def guard_client(client: Any, wrap: Wrap) -> None:
         return Outbound(wrap, page)
 
     async def intercept(request: Any, handler: Any) -> Any:
-        return await route(request.server_name).call_for_model(
+        return await outbound(request.server_name).call_for_model(
             request.name,
             request.args,
             lambda checked: handler(request.override(args=checked["arguments"])),
@@ -54,9 +54,10 @@ def guard_client(client: Any, wrap: Wrap) -> None:
         tools = await base.get_tools(loader, server_name=server_name, **kwargs)
         prefix = f"{server_name}_" if self.tool_name_prefix else ""
         for tool in tools:
-            tool.args_schema = route(server_name).offer(
+            tool.args_schema = outbound(server_name).offer(
                 tool.name.removeprefix(prefix), tool.args_schema
             )
+        outbound(server_name).seen_all()
         return [tool for tool in tools if tool.args_schema is not None]
 
     @contextlib.asynccontextmanager
@@ -67,9 +68,9 @@ def guard_client(client: Any, wrap: Wrap) -> None:
     interceptors = need(client, "tool_interceptors")
     need(client, "tool_name_prefix")
     extend(client, get_tools=get_tools, session=session)
-    if not any(getattr(layer, "pipeline", None) is wrap.pipeline for layer in interceptors):
+    if not any(getattr(layer, "engine", None) is wrap.engine for layer in interceptors):
         earlier = _ForEarlierTools(intercept)
-        earlier.pipeline = wrap.pipeline
+        earlier.engine = wrap.engine
         add_layer(interceptors, earlier)
 
 

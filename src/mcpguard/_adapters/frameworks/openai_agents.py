@@ -13,7 +13,7 @@ def guard_server(server: Any, wrap: Wrap) -> None:
         await server.list_tools()
         return {}
 
-    base, route = type(server), Outbound(wrap, page)
+    base, outbound = type(server), Outbound(wrap, page)
     util = sys.modules["agents.mcp.util"]
     invoked, digest = need(util, "_mcp_invocation_tool"), need(util, "_tool_definition_digest")
     altered: dict[str, tuple[Any, Any]] = {}  # a definition as we offered it, and as it came
@@ -21,10 +21,11 @@ def guard_server(server: Any, wrap: Wrap) -> None:
     def offer(tools: list[Any]) -> list[Any]:
         offered = []
         for own in tools:
-            for tool in route.tools([own]):
+            for tool in outbound.tools([own]):
                 offered.append(tool)
                 if tool is not own:
                     altered[tool.name] = tool, own
+        outbound.seen_all()
         return offered
 
     def unaltered(invocation: Any) -> Any:
@@ -52,6 +53,6 @@ def guard_server(server: Any, wrap: Wrap) -> None:
             finally:
                 invoked.reset(token)
 
-        return await route.call_for_model(tool_name, arguments, send)
+        return await outbound.call_for_model(tool_name, arguments, send)
 
     extend(server, cached_tools=property(cached_tools), list_tools=list_tools, call_tool=call_tool)

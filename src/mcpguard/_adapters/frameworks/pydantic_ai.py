@@ -4,7 +4,8 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from .. import wire
+from ..._engine.route import Connection, Route
+from .. import listing
 from ..client.clients import guard_fastmcp_client
 from ..wrapping import Wrap, extend, need
 
@@ -18,9 +19,9 @@ def guard_toolset(toolset: Any, wrap: Wrap) -> None:
 
     async def get_tools(self: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
         # The list may come from a cache or from `tools=`, and so not by way of the client.
-        offered = {}
+        offered, route = {}, Route(Connection())
         for name, tool in (await base.get_tools(self, *args, **kwargs)).items():
-            schema = wire.offer(wrap.pipeline, name, tool.tool_def.parameters_json_schema)
+            schema = listing.offer(wrap, route, name, tool.tool_def.parameters_json_schema)
             if schema is not None:
                 definition = replace(tool.tool_def, parameters_json_schema=schema)
                 offered[name] = replace(tool, tool_def=definition)

@@ -1,10 +1,12 @@
 """Guards the SDK's own servers: the low-level Server, MCPServer, and FastMCP of 1.x."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Awaitable, Iterable
 from typing import Any
 
+from ..._engine.decorated import Decorated
 from ..client.session import MCP2
-from ..wrapping import Wrap, need
+from ..wrapping import Wrap, need, need_later
 from . import lowlevel
 from .served import Registered, Served
 
@@ -17,20 +19,17 @@ def guard_server(server: Any, wrap: Wrap) -> None:
     served = _WithTools(server, wrap)
     inner = need(server, "_tool_manager.call_tool")
     need(server, "_tool_manager.get_tool")
+    package = sys.modules["mcp.server.mcpserver" if MCP2 else "mcp.server.fastmcp"]
+    need_later(package.Context, "_request_context")
 
-    async def call_tool(
+    def call_tool(
         name: str, arguments: Any, context: Any = None, *args: Any, **kwargs: Any
-    ) -> Any:
-        if served.expects(name, arguments):
-            return await inner(name, arguments, context, *args, **kwargs)
-        request = getattr(context, "_request_context", None)
-        return await served.gate(
-            request,
-            name,
-            arguments,
-            None,
-            lambda given: inner(name, given, context, *args, **kwargs),
-        )
+    ) -> Awaitable[Any]:
+        def run(checked: Any) -> Any:
+            return inner(name, checked, context, *args, **kwargs)
+
+        request = None if context is None else context._request_context
+        return served.gate(request, name, arguments, None, run)
 
     below = need(server, "_lowlevel_server" if MCP2 else "_mcp_server")
     wrap.once(below, lambda below, _: lowlevel.install(below, served))
@@ -39,8 +38,14 @@ def guard_server(server: Any, wrap: Wrap) -> None:
 
 class _WithTools(Served):
     async def find(self, name: str, meta: Any) -> Registered | None:
-        tool = self.server._tool_manager.get_tool(name)
-        return None if tool is None else Registered(name, tool.parameters, tool.fn)
+        return self._registered(name)
 
     def functions(self) -> Iterable[object]:
         return (tool.fn for tool in self.server._tool_manager.list_tools())
+
+    def decorators_at_hand(self, name: str) -> tuple[Decorated, ...]:
+        return self.decorators(self._registered(name))
+
+    def _registered(self, name: str) -> Registered | None:
+        tool = self.server._tool_manager.get_tool(name)
+        return None if tool is None else Registered(name, tool.parameters, tool.fn)

@@ -1,0 +1,78 @@
+"""A `tools/list` result in its wire shape: what the guard learns from it, and makes of it."""
+
+import dataclasses
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from typing import Any
+
+from .._conditions.paths import Schema
+from .._engine.decorated import Decorated
+from .._engine.route import Route
+from .._observe.log import log
+from .request import Json
+from .wire import dumped
+from .wrapping import Wrap
+
+Page = Callable[[str | None], Awaitable[Any]]
+"""Gives one page of the list, for its cursor."""
+
+MAX_PAGES = 1_000
+
+
+def tools_in(listing: Json) -> Iterator[Json]:
+    """What is malformed is left out, since no rule could be applied to it."""
+    tools = listing.get("tools")
+    for tool in tools if isinstance(tools, list) else ():
+        named = isinstance(tool, dict) and isinstance(tool.get("name"), str)
+        if named and isinstance(tool.get("inputSchema"), dict):
+            yield tool
+
+
+def schemas_in(listing: Json) -> dict[str, Schema]:
+    return {tool["name"]: tool["inputSchema"] for tool in tools_in(listing)}
+
+
+def offer(wrap: Wrap, route: Route, name: str, schema: Schema) -> Schema | None:
+    """The schema to list for a tool, or None if the tool is hidden."""
+    wrap.advice.see_tool(name, schema, route.decorated)
+    return wrap.engine.offer(name, schema, route)
+
+
+def filtered(
+    wrap: Wrap,
+    route: Route,
+    listing: Json,
+    decorated: Mapping[str, tuple[Decorated, ...]] | None = None,
+) -> Json:
+    """One page of a list. It keeps its cursor, even when nothing else is left."""
+    if not isinstance(listing.get("tools"), list):
+        return listing
+    wrap.advice.see_names(schemas_in(listing), whole=not listing.get("nextCursor"))
+    tools = []
+    for tool in tools_in(listing):
+        if decorated:
+            route = dataclasses.replace(route, decorated=decorated[tool["name"]])
+        schema = offer(wrap, route, tool["name"], tool["inputSchema"])
+        if schema is not None:
+            tools.append({**tool, "inputSchema": schema})
+    if wrap.engine.shadow:
+        return listing
+    # A cache that others share must not serve this list in place of theirs, nor theirs for it.
+    private = {"cacheScope": "private"} if "cacheScope" in listing else {}
+    return {**listing, "tools": tools, **private}
+
+
+async def find_schema(tool: str, page: Page) -> Schema | None:
+    """Turn the pages of a list until the tool shows. Only a missing cursor ends it: "" is one."""
+    cursor: str | None = None
+    seen: set[str | None] = set()
+    try:
+        while cursor not in seen and len(seen) < MAX_PAGES:
+            seen.add(cursor)
+            listing = dumped(await page(cursor))
+            schema = schemas_in(listing).get(tool)
+            if schema is not None:
+                return schema
+            cursor = listing.get("nextCursor")
+    except Exception as error:
+        log.warning("schema_unavailable", tool=tool, cause=type(error).__name__)
+    return None

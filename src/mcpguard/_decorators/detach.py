@@ -1,0 +1,49 @@
+"""Copies the data in a Python value, so that the caller cannot change it once it is checked."""
+
+import copy
+import dataclasses
+from typing import Any
+
+import pydantic
+
+from .._conditions.arguments import MAX_DEPTH
+
+
+def detached(value: object) -> object:
+    """Containers, models and dataclasses are copied, and keep their types. Any other object, such
+    as a client or a lock, stays itself: no rule can read it, and `deepcopy` might fail on it."""
+    return _copy(value, MAX_DEPTH, {})
+
+
+def _copy(value: Any, depth: int, copies: dict[int, object]) -> object:
+    if id(value) in copies:
+        return copies[id(value)]
+    if depth == 0:  # the call is about to be refused for its depth
+        return value
+
+    def inner(item: object) -> object:
+        return _copy(item, depth - 1, copies)
+
+    if isinstance(value, tuple):
+        items = [inner(item) for item in value]
+        twin = copies[id(value)] = getattr(value, "_make", type(value))(items)
+    elif isinstance(value, set):
+        twin = copies[id(value)] = copy.copy(value)
+    elif isinstance(value, list):
+        twin = copies[id(value)] = copy.copy(value)
+        twin[:] = [inner(item) for item in value]
+    elif isinstance(value, dict):
+        twin = copies[id(value)] = copy.copy(value)
+        twin.update({key: inner(item) for key, item in value.items()})
+    elif isinstance(value, pydantic.BaseModel):
+        twin = copies[id(value)] = copy.copy(value)
+        for fields in vars(twin), twin.model_extra or {}:
+            fields.update({name: inner(item) for name, item in fields.items()})
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        twin = copies[id(value)] = copy.copy(value)
+        for field in dataclasses.fields(value):
+            if hasattr(value, field.name):
+                object.__setattr__(twin, field.name, inner(getattr(value, field.name)))
+    else:
+        return value
+    return twin

@@ -1,0 +1,83 @@
+"""What a decorated function needs of the server or framework that calls it, and is not given: the
+caller's token, the error class that reaches the model, and which parameters the host fills in.
+
+Nothing is imported here. A host that is not loaded is not calling.
+"""
+
+import functools
+import re
+import sys
+import types
+import typing
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from .._values import Decision, PolicyViolation
+
+# Each host shows the model the message of its own error class, and masks any other.
+_ERRORS = (
+    ("mcp.server.mcpserver.exceptions", "ToolError"),
+    ("mcp.server.fastmcp.exceptions", "ToolError"),
+    ("fastmcp.exceptions", "ToolError"),
+    ("pydantic_ai.exceptions", "ToolFailed"),
+    ("langchain_core.tools.base", "ToolException"),
+)
+_MODULES = re.compile(
+    r"(mcp|fastmcp|uncalled_for|docket|agents\.(run|tool)_context|pydantic_ai|google\.adk"
+    r"|lang(chain|graph)\w*)\b"
+)
+_INJECTED = re.compile("Context|Runtime|RunnableConfig|CallbackManager|Injected|Depend|Resolve")
+
+
+def principal(request: Any) -> str | None:
+    """From the HTTP request, since on 1.x `get_access_token()` stays on a session's first token."""
+    if request is None:
+        return None
+    user: Any = getattr(request, "scope", {}).get("user")
+    return _name(user.access_token) if hasattr(user, "access_token") else None
+
+
+def ambient_principal() -> str | None:
+    """For a decorated handler, which is not given the request."""
+    auth = sys.modules.get("mcp.server.auth.middleware.auth_context")
+    user = None if auth is None else auth.auth_context_var.get()
+    if user is None:
+        return None
+    current = getattr(sys.modules.get("mcp.server.lowlevel.server"), "request_ctx", None)  # 1.x
+    context = current and current.get(None)
+    return (context and principal(context.request)) or _name(user.access_token)
+
+
+def violation(decision: Decision) -> PolicyViolation:
+    loaded = [
+        getattr(sys.modules[home], name, None) for home, name in _ERRORS if home in sys.modules
+    ]
+    return _violation_class(*loaded)(decision)
+
+
+def is_hosts_own(annotation: object) -> bool:
+    """Whether this type, or this default, marks a parameter that the host fills in."""
+    kind = typing.get_origin(annotation) or annotation
+    classes = (kind if isinstance(kind, type) else type(kind)).__mro__
+    if any(_MODULES.match(c.__module__) and _INJECTED.search(c.__name__) for c in classes):
+        return True
+    joined = kind in (Annotated, typing.Union, types.UnionType)
+    return joined and any(map(is_hosts_own, typing.get_args(annotation)))
+
+
+@functools.cache
+def _violation_class(*hosts: type | None) -> type[PolicyViolation]:
+    namespace = {"__module__": "mcpguard", "log_level": 20}  # FastMCP reads log_level
+    return type("PolicyViolation", (PolicyViolation, *filter(None, hosts)), namespace)
+
+
+def _name(token: Any) -> str:
+    """Issuer and subject where there are any, since anyone may register a new client id."""
+    claims = getattr(token, "claims", None) or {}
+    subject = getattr(token, "subject", None) or claims.get("sub")
+    if not subject:
+        return f"client:{token.client_id}"
+    issuer = claims.get("iss")
+    if issuer:
+        return f"user@{quote(str(issuer), safe=':/')}#{subject}"
+    return f"user:{subject}"

@@ -1,0 +1,98 @@
+"""The steps that make a call's arguments fit to be judged, before any rule reads them."""
+
+from collections.abc import Awaitable, Sequence
+
+from .._conditions.arguments import snapshot, without
+from .._conditions.lookalikes import lookalikes
+from .._conditions.paths import Path, Schema, properties
+from .._text import printable
+from .._values import Refusal
+from .check import Check
+from .steps import Stage, Step
+
+
+def undeclared(flags: Sequence[str], schema: Schema) -> tuple[str, ...]:
+    missing: tuple[str, ...] = ()
+    for flag in flags:
+        # The first test is the quick one; the second follows references and combinators.
+        if flag not in (schema.get("properties") or ()) and flag not in properties(schema):
+            missing += (flag,)
+    return missing
+
+
+def copying(flags: Sequence[str]) -> Step:
+    """Take a private copy of the arguments, and keep from the rules the flags that guards add."""
+
+    def copy(check: Check) -> Awaitable[None] | None:
+        # Before any wait, in which the caller could change what it sent.
+        check.given = check.arguments = snapshot(check.sent)
+        route = check.route
+        if flags:
+            schema = route.outline or route.schema
+            if schema is None:
+                return with_schema(check)
+            check.own_flags = undeclared(flags, schema)
+        if check.own_flags or route.inner_flags:
+            _set_flags_aside(check)
+        return None
+
+    async def with_schema(check: Check) -> None:
+        await _fetch_schema(check)
+        if check.schema is not None:
+            check.own_flags = undeclared(flags, check.schema)
+        _set_flags_aside(check)
+
+    return Step(Stage.COPY, copy)
+
+
+def spelling(paths: Sequence[Path]) -> Step:
+    """Go's JSON decoder, among others, takes `VMID` for `vmid`. Unless the tool has an argument of
+    that very name, nobody can say what a rule on `vmid` should make of it."""
+    find = lookalikes(paths)
+
+    def look(check: Check) -> Awaitable[None] | None:
+        found = find(check.given)
+        return refuse_unless_declared(check, found) if found else None
+
+    async def refuse_unless_declared(check: Check, found: list[Path]) -> None:
+        outline = check.route.outline
+        for path in found:
+            if outline is not None and path.is_named_in(outline):
+                continue
+            await _fetch_schema(check)
+            if check.schema is None or not path.is_named_in(check.schema):
+                name = printable(str(path), 200)
+                reason = f"{name} differs from another argument only by its letter case"
+                raise Refusal("invalid_arguments", reason)
+
+    return Step(Stage.SPELLING, look)
+
+
+def doubt(check: Check, refusal: Refusal) -> None:
+    """Hold back the refusal of what cannot be judged, since a denial by any rule comes first."""
+    check.doubt = check.doubt or refusal
+
+
+def _raise_doubt(check: Check) -> None:
+    if check.doubt is not None:
+        raise check.doubt
+
+
+def _need_schema(check: Check) -> Awaitable[None] | None:
+    return _fetch_schema(check) if check.schema is None else None
+
+
+async def _fetch_schema(check: Check) -> None:
+    if check.schema is None:
+        check.schema = await check.route.connection.schema(check.tool)
+
+
+def _set_flags_aside(check: Check) -> None:
+    check.arguments = without(check.given, check.own_flags + check.route.inner_flags)
+
+
+RAISE_DOUBT = Step(Stage.DOUBT, _raise_doubt)
+"""For a rule that calls `doubt`."""
+
+NEED_SCHEMA = Step(Stage.SCHEMA, _need_schema)
+"""For a rule that reads `check.schema`, which is still None if the server does not list it."""

@@ -1,0 +1,91 @@
+"""All that the engine knows of a rule. The kinds are in `_rules`."""
+
+import dataclasses
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple, TypeVar, cast
+
+from .._conditions.condition import Condition
+from .._conditions.paths import Path
+from .steps import Step
+
+T = TypeVar("T")
+
+Target = str | None
+"""A tool's name or a pattern. None is `all_tools`."""
+
+
+class SharedCount(NamedTuple):
+    """Rules that give a count the same name and window must also give it the same terms."""
+
+    name: str
+    window: int
+    terms: Hashable
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """A frozen value that knows nothing of the tools it is attached to. One that exists can be
+    enforced, since whatever built it has checked it."""
+
+    reason: str | None = None
+    where: str = field(default="", repr=False, compare=False)
+    conditions: tuple[Condition, ...] = ()
+
+    allows: ClassVar[bool] = False
+    hides: ClassVar[bool] = False
+
+    def steps(self, tool: str, target: Target) -> Iterable[Step]:
+        """Called once for each tool, so this is the place for work that no call should repeat."""
+        return ()
+
+    def paths(self) -> Iterator[Path]:
+        """The arguments that it reads by name."""
+        for condition in self.conditions:
+            yield from condition.paths
+
+    def checked_names(self) -> Iterable[Path]:
+        """The arguments that a schema or model of its own names."""
+        return ()
+
+    @property
+    def reads_all(self) -> bool:
+        """Whether it also reads arguments that it does not name."""
+        return False
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """Boolean arguments of its own, which are listed for a tool that lacks them."""
+        return ()
+
+    @property
+    def shared_count(self) -> SharedCount | None:
+        return None
+
+    @property
+    def by_caller(self) -> bool:
+        """Whether all that it keeps in the storage belongs to one caller."""
+        return True
+
+
+class Attached(NamedTuple):
+    target: Target
+    rule: Rule
+
+
+def is_pattern(target: Target) -> bool:
+    return target is not None and ("*" in target or "?" in target)
+
+
+def renamed(part: T, names: Mapping[str, tuple[str, ...]]) -> T:
+    """A rule, or a part of one, whose paths start with other argument names."""
+    if isinstance(part, Path):
+        first, *rest = part.steps
+        return cast(T, Path((*names.get(first, (first,)), *rest)))
+    if isinstance(part, tuple):
+        return cast(T, tuple(renamed(item, names) for item in part))
+    if isinstance(part, Rule | Condition):
+        given = [field.name for field in dataclasses.fields(part) if field.init]
+        changed = {name: renamed(getattr(part, name), names) for name in given}
+        return cast(T, dataclasses.replace(part, **changed))
+    return part

@@ -1,0 +1,46 @@
+"""`deny_if`: the call is refused if every condition matches, or if one cannot be judged."""
+
+from collections.abc import Iterator, Sequence
+
+from .._conditions.condition import Condition
+from .._conditions.paths import Unjudgeable
+from .._engine.arguments import RAISE_DOUBT, doubt
+from .._engine.check import Check
+from .._engine.rule import Rule, Target
+from .._engine.steps import Stage, Step
+from .._values import Refusal
+from .forms import ConditionForm, Form, Many, built
+
+
+class DenyIf(Rule):
+    def steps(self, tool: str, target: Target) -> Iterator[Step]:
+        def deny_if(check: Check) -> None:
+            try:
+                if all_match(self.conditions, check):
+                    raise Refusal("denied", self.reason or self._forbidden(check), self.where)
+            except Unjudgeable as problem:
+                doubt(check, Refusal("invalid_arguments", str(problem), self.where))
+
+        yield Step(Stage.DENY_IF, deny_if)
+        yield RAISE_DOUBT
+
+    def _forbidden(self, check: Check) -> str:
+        absent = [c.subject for c in self.conditions if c.is_absent(check.arguments)]
+        sent = [c.subject for c in self.conditions if not c.is_absent(check.arguments)]
+        what = f"what was sent for {', '.join(sent)}" if sent else "this call"
+        lacking = f" without {', '.join(absent)}" if absent else ""
+        return f"The policy forbids {what}{lacking}"
+
+
+def all_match(conditions: Sequence[Condition], check: Check) -> bool:
+    matched = True
+    for condition in conditions:  # no short cut, since any of them may prove unjudgeable
+        matched &= condition.judge(check.arguments, any, check.route.local)
+    return matched
+
+
+class DenyIfForm(Form):
+    conditions: Many[ConditionForm]
+
+    def rule(self) -> Rule:
+        return DenyIf(conditions=built(self.conditions))

@@ -1,0 +1,135 @@
+"""The parts from which each kind of rule builds its form in a policy file, as pydantic models.
+The loader and the JSON Schema both use them.
+
+A key that may be left out has the default None, yet refuses a written null: in YAML that is a
+line whose value was forgotten.
+"""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Self, TypeVar
+
+import pydantic
+from pydantic import BeforeValidator, Field, model_validator
+from pydantic_core import core_schema
+
+from .._conditions import condition, words
+from .._conditions.condition import Condition
+from .._conditions.operators import OPERATORS
+from .._engine.rule import Rule
+from .._values import PolicyError
+
+T = TypeVar("T")
+
+MAX_PROBLEMS = 500
+
+SECONDS = {"type": "number", "exclusiveMinimum": 0}
+PATH = {"type": "string", "pattern": r"^args\."}
+_PATHS = {"type": "array", "items": PATH, "minItems": 1}
+
+
+class Model(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(strict=True, extra="forbid", defer_build=True)
+
+
+def checked(parse: Callable[[Any], object], **json_schema: Any) -> Any:
+    """Field metadata: `parse` alone judges the value, and editors are given `json_schema`."""
+    return pydantic.GetPydanticSchema(
+        lambda source, handler: core_schema.no_info_plain_validator_function(parse),
+        lambda schema, handler: dict(json_schema),
+    )
+
+
+def as_written(parse: Callable[[Any], object], **json_schema: Any) -> Any:
+    """For a value that its rule's builder parses: checking it here too gives the key's place."""
+
+    def check(value: object) -> object:
+        parse(value)
+        return value
+
+    return checked(check, **json_schema)
+
+
+def optional(alias: str | None = None) -> Any:
+    return Field(default_factory=lambda: None, alias=alias)
+
+
+def one_of(*valid: str) -> Any:
+    return checked(lambda value: words.keyword(value, valid), enum=list(valid))
+
+
+def shorthand(expand: Callable[[Any], object], written: Any) -> BeforeValidator:
+    """Field metadata for a form that has a short spelling too. `written` is the type of both."""
+    return BeforeValidator(expand, json_schema_input_type=written)
+
+
+def switch(value: object) -> object:
+    """`true` is a form with its defaults, and `false` is no rule."""
+    if isinstance(value, bool):
+        return {} if value else None
+    if not isinstance(value, dict):
+        wanted = "true or false, without quotes, or an object"
+        raise PolicyError(f"expected {wanted}, not {words.shown(value)}")
+    return value
+
+
+def _unless_flooded(
+    item: object, parse: Callable[[Any], object], info: pydantic.ValidationInfo[list[None]]
+) -> object:
+    """pydantic keeps every error, and a few YAML aliases can make millions."""
+    failures = info.context
+    try:
+        return item if len(failures) > MAX_PROBLEMS else parse(item)
+    except pydantic.ValidationError:
+        failures.append(None)
+        raise
+
+
+def _not_null(value: object) -> object:
+    if value is None:
+        raise PolicyError("this is empty or null; use 'exists' to test for absence")
+    return value
+
+
+Many = list[Annotated[T, pydantic.WrapValidator(_unless_flooded)]]
+Name = Annotated[str, checked(words.name, type="string", minLength=1)]
+Text = Annotated[str, checked(words.reason, type="string", minLength=1)]
+Amount = Annotated[int, checked(words.amount, type="integer", minimum=1)]
+Window = Annotated[float, checked(words.window, anyOf=[{"enum": list(words.WINDOWS)}, SECONDS])]
+Op = Annotated[str, checked(condition.operator_name, enum=list(OPERATORS))]
+Value = Annotated[object, checked(_not_null, **{"not": {"type": "null"}})]
+
+
+class Reasoned(Model):
+    reason: Text = optional()
+    on_deny: Text = optional()
+
+    @model_validator(mode="after")
+    def _one_reason(self) -> Self:
+        if self.reason and self.on_deny:
+            raise PolicyError("'reason' and 'on_deny' mean the same; keep one")
+        return self
+
+
+class Form(Reasoned):
+    def rule(self) -> Rule:
+        """The rule that this form stands for. The loader adds its reason and its place."""
+        raise NotImplementedError
+
+
+class ConditionForm(Model):
+    path: Annotated[object, as_written(condition.parse_paths, anyOf=[PATH, _PATHS])]
+    op: Op
+    value: Value = optional()
+    optional: bool = False
+
+    @model_validator(mode="after")
+    def _comparable(self) -> Self:
+        self.built()
+        return self
+
+    def built(self) -> Condition:
+        return condition.condition(self.path, self.op, self.value, self.optional)
+
+
+def built(conditions: list[ConditionForm]) -> tuple[Condition, ...]:
+    return tuple(form.built() for form in conditions)

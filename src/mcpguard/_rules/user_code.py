@@ -1,0 +1,24 @@
+"""Calls a user's function for a rule. Whatever goes wrong in it refuses the call."""
+
+import inspect
+from collections.abc import Callable
+
+from .._engine.rule import Rule
+from .._observe.log import log
+from .._values import Call, Refusal, Refuse, broken
+
+Predicate = Callable[[Call], object]
+
+FAILED = "A check of the arguments failed"
+
+
+async def consult(predicate: Predicate, call: Call, rule: Rule) -> object:
+    try:
+        answer = predicate(call)
+        return await answer if inspect.isawaitable(answer) else answer
+    except Refuse as refuse:
+        reason = str(refuse) or rule.reason or FAILED
+        raise Refusal("invalid_arguments", reason, rule.where) from None
+    except Exception:
+        log.exception("guard_error", rule=rule.where)
+        raise broken(rule.where) from None
