@@ -39,6 +39,7 @@ Operator = Literal[
     "contains",
     "exists",
     "within",
+    "host_in",
 ]
 Predicate = Callable[[Call], bool | Awaitable[bool]]
 

@@ -8,6 +8,7 @@ import pytest
 from mcpguard._conditions.links import Links
 from policy.helpers import DENIED, INVALID, OK, code, guarded
 from policy.test_on_a_client import connected, runs
+from support import needs_mcp2
 
 SHARE = r"\\host\share"
 
@@ -41,6 +42,7 @@ SPELLINGS = [
 ]
 
 
+@needs_mcp2
 @pytest.mark.parametrize(("folder", "spellings", "elsewhere"), SPELLINGS)
 async def test_another_spelling_passes_neither_verb(folder, spellings, elsewhere):
     paths = [folder, *spellings, *elsewhere]
@@ -49,6 +51,7 @@ async def test_another_spelling_passes_neither_verb(folder, spellings, elsewhere
             assert [path for path in paths if await runs(client, a=path)] == expected
 
 
+@needs_mcp2
 async def test_a_share_is_a_folder():
     inside = [SHARE, r"\\HOST\Share/a", SHARE + r"\..\..\a"]
     outside = [SHARE + "2", r"\\host", r"\\other\share"]
@@ -56,6 +59,7 @@ async def test_a_share_is_a_folder():
         assert [path for path in inside + outside if await runs(client, a=path)] == inside
 
 
+@needs_mcp2
 async def test_folders_of_several_kinds_open_no_way_round_each_other():
     guard = guarded("deny_if", "args.a", "within", ["/srv/x", r"C:\Keys", SHARE])
     refused = ["/Keys/a", r"C:\srv\x", "//host/share/a", "//?/C:/Keys", r"\\host\other"]

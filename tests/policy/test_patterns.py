@@ -66,6 +66,7 @@ async def test_a_dot_matches_a_line_break_only_where_that_lets_less_run():
         (r"^\w\d\s$", ["a1 "], ["é1 ", "a\u0663 ", "a1\u00a0", "a1\v"]),
         (r"^\W\D\S$", ["é\u0663\v"], ["a\u0663\v", "é1\v", "é\u0663 "]),
         (r"^[\w-.][^\d\s][\S][^\W_]$", ["-\u0663\u00a0a"], ["éaaa", "a1aa", "aa a", "aaaé"]),
+        (r"^[\d--/]$", ["1", "."], ["a"]),
         (r"\brm\B", ["érma"], ["arma", "rmé"]),
         (r"^\Q\w.\E\\w\p{^Greek}[^;&&|]$", ["\\w.\\waa"], ["\\wx\\waa", "\\w.\\wa;"]),
         (r"^\w{1,1000}$", ["a" * 1000], ["é"]),

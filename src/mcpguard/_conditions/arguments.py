@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import math
 from collections.abc import Container, Mapping
 from decimal import Decimal
 from typing import Any
@@ -24,7 +25,7 @@ _JSON_TYPES = {str: "string", bool: "boolean", list: "array", dict: "object", in
 def json_type(value: object) -> str | None:
     """None for null, and for what JSON cannot hold: NaN, the infinities, other Python objects."""
     if type(value) is float:
-        return "number" if value - value == 0 else None
+        return "number" if math.isfinite(value) else None
     return _JSON_TYPES.get(type(value))
 
 
@@ -46,12 +47,14 @@ def without(arguments: dict[str, Any], flags: Container[str]) -> dict[str, Any]:
 
 def alias_of(field: FieldInfo) -> str | None:
     """The name that a field's schema lists, where that is not its own."""
-    if isinstance(alias := field.validation_alias, pydantic.AliasChoices):
+    alias = field.validation_alias
+    if isinstance(alias, pydantic.AliasChoices):
         return next((str(path[0]) for path in alias.convert_to_aliases() if len(path) == 1), None)
     return alias if isinstance(alias, str) else None
 
 
 def _plain(value: Any, depth: int, budget: list[int]) -> Any:
+    """`budget` holds one number, which the whole copy shares: how many values it may still take."""
     if type(value) not in (dict, list):
         value = unpacked(value)
         if not isinstance(value, dict | list):
@@ -101,7 +104,10 @@ def _fields(value: Any) -> dict[str, Any]:
     """Not model_dump: a serializer or exclude=True would hide from rules what the handler sees."""
     kind = type(value)
     if not getattr(kind, "__pydantic_complete__", True):  # a forward reference holds back aliases
-        getattr(kind, "model_rebuild", lambda: pydantic.dataclasses.rebuild_dataclass(kind))()
+        if issubclass(kind, pydantic.BaseModel):
+            kind.model_rebuild()
+        else:
+            pydantic.dataclasses.rebuild_dataclass(kind)
     known = getattr(kind, "__pydantic_fields__", {})
     if isinstance(value, pydantic.BaseModel):
         extras, own = value.model_extra or {}, {n: v for n, v in vars(value).items() if n in known}

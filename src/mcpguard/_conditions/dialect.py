@@ -37,6 +37,8 @@ class Dialect(NamedTuple):
     outside: Mapping[str, str]
     inside: Mapping[str, str]
     """For the members of a class."""
+    range_from_hyphen: bool = False
+    """Whether `[\\w--z]` holds the range from `-` to `z`, as it does in Go alone."""
 
 
 COMMON = Dialect({}, {})
@@ -106,7 +108,7 @@ def _rewrite_class(token: str, dialect: Dialect) -> str:
         first, *rest = members[index : index + 3]
         is_range = len(rest) == 2 and rest[0] == "-"
         if _SET_OF_CHARACTERS.match(first):
-            if rest == ["-", "-"] and index + 3 < len(members):
+            if rest == ["-", "-"] and index + 3 < len(members) and not dialect.range_from_hyphen:
                 raise Disputed
             written.append(dialect.inside.get(first) or _rewrite_escape(first))
             index += 1

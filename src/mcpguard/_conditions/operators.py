@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from .comparison import Comparison, Quantifier
 from .folders import within
+from .hosts import host_in
 from .patterns import regex
 from .values import among, between, contains, exists, ordered
 
@@ -33,4 +34,5 @@ OPERATORS = {
     "contains": Operator(contains, "contain {}"),
     "exists": Operator(exists, "be present"),
     "within": Operator(within, "be inside {}"),
+    "host_in": Operator(host_in, "be a URL whose host is in {}"),
 }

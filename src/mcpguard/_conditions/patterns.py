@@ -30,6 +30,7 @@ _GO = Dialect(
     outside={escape: f"[{members}]" for escape, members in _GO_CLASSES.items()}
     | {r"\b": r"(?-u:\b)", r"\B": r"(?-u:\B)"},
     inside=_GO_CLASSES,
+    range_from_hyphen=True,
 )
 
 
