@@ -1,10 +1,11 @@
 """The steps that make a call's arguments fit to be judged, before any rule reads them."""
 
+import functools
 from collections.abc import Awaitable, Sequence
 
 from .._conditions.arguments import snapshot, without
 from .._conditions.lookalikes import lookalikes
-from .._conditions.paths import Path, Schema, properties
+from .._conditions.paths import Path, Schema, for_last_schema, properties
 from .._text import printable
 from .._values import Refusal
 from .check import Check
@@ -12,16 +13,13 @@ from .steps import Stage, Step
 
 
 def undeclared(flags: Sequence[str], schema: Schema) -> tuple[str, ...]:
-    missing: tuple[str, ...] = ()
-    for flag in flags:
-        # The first test is the quick one; the second follows references and combinators.
-        if flag not in (schema.get("properties") or ()) and flag not in properties(schema):
-            missing += (flag,)
-    return missing
+    declared = properties(schema) if flags else {}
+    return tuple(flag for flag in flags if flag not in declared)
 
 
 def copying(flags: Sequence[str]) -> Step:
     """Take a private copy of the arguments, and keep from the rules the flags that guards add."""
+    own_flags_in = for_last_schema(functools.partial(undeclared, flags))
 
     def copy(check: Check) -> Awaitable[None] | None:
         # Before any wait, in which the caller could change what it sent.
@@ -31,16 +29,17 @@ def copying(flags: Sequence[str]) -> Step:
             schema = route.outline or route.schema
             if schema is None:
                 return with_schema(check)
-            check.own_flags = undeclared(flags, schema)
-        if check.own_flags or route.inner_flags:
-            _set_flags_aside(check)
+            own_flags = own_flags_in(schema)
+            if own_flags:
+                _set_aside(check, own_flags)
+                return None
+        if route.inner_flags:
+            _set_aside(check, ())
         return None
 
     async def with_schema(check: Check) -> None:
         await _fetch_schema(check)
-        if check.schema is not None:
-            check.own_flags = undeclared(flags, check.schema)
-        _set_flags_aside(check)
+        _set_aside(check, () if check.schema is None else own_flags_in(check.schema))
 
     return Step(Stage.COPY, copy)
 
@@ -87,8 +86,9 @@ async def _fetch_schema(check: Check) -> None:
         check.schema = await check.route.connection.schema(check.tool)
 
 
-def _set_flags_aside(check: Check) -> None:
-    check.arguments = without(check.given, check.own_flags + check.route.inner_flags)
+def _set_aside(check: Check, own_flags: tuple[str, ...]) -> None:
+    check.own_flags = own_flags
+    check.arguments = without(check.given, own_flags + check.route.inner_flags)
 
 
 RAISE_DOUBT = Step(Stage.DOUBT, _raise_doubt)

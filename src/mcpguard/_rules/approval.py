@@ -60,7 +60,7 @@ async def _ask(check: Check) -> None:
     """One question serves all the rules that match. Nobody is asked what a limit would refuse."""
     engine = check.engine
     # A shadow guard's call goes on to run, and so is counted.
-    waiting = charging.take(check, spend=engine.shadow and not check.route.dry_run)
+    waiting = charging.take(check, spend=engine.shadow)
     if waiting is not None:
         await waiting
     if engine.shadow or check.route.dry_run:
