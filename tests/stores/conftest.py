@@ -1,13 +1,16 @@
 import asyncio
 import json
+import types
 
 import pytest
 
 from mcpguard import Guard
 from mcpguard._stores.opening import open_store
-from mcpguard._stores.redis import link
+from mcpguard._stores.redis import scripts
+from mcpguard._stores.sqlite import tables
+from store_desk import Desk
 
-# The real script runs on a real server, but TIME and expiry follow a clock that the test sets.
+# The real scripts run on a real server, but TIME and expiry follow a clock that the test sets.
 _ON_THE_TEST_CLOCK = b"""
 local real = redis
 local micros = tonumber(real.call('GET', 'clock'))
@@ -22,16 +25,17 @@ local commands = {
     real.call('HSET', 'expiries', key, string.format('%.0f', math.floor(micros / 1000) + life))
     return real.call('SET', key, value)
   end,
+  PEXPIRE = function(key, life) return real.call('PEXPIRE', key, life) end,
 }
 local redis = {call = function(name, ...) return commands[name](...) end}
 """
 
 
-class RedisClock:
+class WallClock:
     """Whole microseconds, at a date as large as the real one."""
 
-    def __init__(self, client):
-        self._client, self._micros = client, 1_800_000_000_000_000
+    def __init__(self, publish):
+        self._publish, self._micros = publish, 1_800_000_000_000_000
         self.advance(0)
 
     def __call__(self):
@@ -39,13 +43,32 @@ class RedisClock:
 
     def advance(self, seconds):
         self._micros += round(seconds * 1e6)
-        self._client.set("clock", self._micros)
+        self._publish(self._micros)
 
 
 @pytest.fixture
 def redis_clock(redis_server, monkeypatch):
-    monkeypatch.setattr(link, "CHARGE", link.Script(_ON_THE_TEST_CLOCK + link.CHARGE.source))
-    return RedisClock(redis_server.client)
+    for name in "CHARGE", "GIVE_BACK", "READ", "CLEAR":
+        source = _ON_THE_TEST_CLOCK + getattr(scripts, name).source
+        monkeypatch.setattr(scripts, name, scripts.Script(source))
+    return WallClock(lambda micros: redis_server.client.set("clock", micros))
+
+
+@pytest.fixture
+def sqlite_clock(monkeypatch):
+    wall = types.SimpleNamespace()
+    monkeypatch.setattr(tables, "time", wall)
+    return WallClock(lambda micros: setattr(wall, "time_ns", lambda: micros * 1_000))
+
+
+@pytest.fixture
+def sqlite_file(tmp_path):
+    return tmp_path / "counts.db"
+
+
+@pytest.fixture
+def sqlite_url(sqlite_file):
+    return f"sqlite:///{sqlite_file}"
 
 
 @pytest.fixture
@@ -63,12 +86,12 @@ async def make_guard():
         await guard.aclose()
 
 
-@pytest.fixture(params=["memory", pytest.param("redis", marks=pytest.mark.redis)])
+@pytest.fixture(params=["memory", "sqlite", pytest.param("redis", marks=pytest.mark.redis)])
 def anywhere(request, clock):
     """A storage, and the clock that moves its counts."""
     if request.param == "memory":
         return "memory://", clock
-    return request.getfixturevalue("redis_url"), request.getfixturevalue("redis_clock")
+    return tuple(request.getfixturevalue(f"{request.param}_{part}") for part in ("url", "clock"))
 
 
 @pytest.fixture
@@ -89,7 +112,18 @@ async def make_store(clock):
 
 @pytest.fixture
 def store(make_store, anywhere):
-    return make_store(anywhere[0], clock=anywhere[1])
+    """Its leases outlast any test, on either clock."""
+    return make_store(anywhere[0], clock=anywhere[1], lease=86_400)
+
+
+@pytest.fixture
+def time(anywhere):
+    return anywhere[1]
+
+
+@pytest.fixture
+def desk(store):
+    return Desk(store)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Random limits, calls and times: against naive models, and memory against Redis."""
+"""Random limits, calls and times: against naive models, and each store against memory."""
 
 import asyncio
 import json
@@ -10,7 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpguard._stores.meters import Bucket, Quota, idle_at
+from mcpguard._stores.meters import Bucket, Mark, Quota, Slots, Unmarked, idle_at
+from mcpguard._stores.protocol import Charge
+from store_desk import SECOND, Desk
 
 windows = st.integers(1_000, 10**11)
 amounts = st.integers(1, 12) | st.integers(50, 400) | st.integers(1, 10**15)
@@ -124,3 +126,72 @@ async def test_they_agree_on_the_real_redis_clock_too(make_guard, redis_url, clo
     here, there = [await asyncio.gather(*(g.authorize(**c) for c in calls)) for g in guards]
     assert [decision.code for decision in here] == [decision.code for decision in there]
     assert {decision.code for decision in here} == {"allowed", "rate_limited"}
+
+
+def random_charges(rng):
+    window = 60 * SECOND
+    meters = {
+        "bucket": Bucket(rng.choice([7, 7, 7, 11]), window, 9),
+        "quota": Quota(150, 20 * window, 150),
+        "slots": Slots(3),
+        "mark": Mark(rng.choice("abc"), rng.choice([SECOND, 9 * SECOND])),
+    }
+    charges = [
+        Charge(key, meters[key], rng.randint(1, 2) if key in ("bucket", "quota") else 1)
+        for key in rng.sample(list(meters), rng.randint(1, 2))
+    ]
+    if rng.random() < 0.2:
+        charges.append(Charge("mark", Unmarked(5 * SECOND, frozenset(rng.sample("abc", 2))), 1))
+    return charges
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_every_store_agrees_on_refunds_slots_and_marks(
+    make_store, redis_url, redis_clock, sqlite_url, sqlite_clock, clock, seed
+):
+    async def play(url, time):
+        time.advance(1_200 - time() % 1_200)  # a quota rounds to the same grid on each clock
+        desk = Desk(make_store(url, clock=time, lease=86_400))
+        rng, running, seen = random.Random(seed), [], []
+        for _ in range(600):
+            time.advance(rng.choice([0, 0.000001, 0.37, 3]))
+            charges = random_charges(rng)
+            shortfall = await desk.take(*charges)
+            seen.append(shortfall and (charges.index(shortfall.charge), shortfall.wait))
+            running += [] if shortfall else [charges]
+            if running and rng.random() < 0.6:
+                ended = running.pop(rng.randrange(len(running)))
+                back = [c for c in ended if c.key == "slots" or rng.random() < 0.4]
+                await desk.give_back(*back, after=rng.choice([0, 0, 4]))
+            counts = {"bucket": Bucket(7, 60 * SECOND, 9), "quota": Quota(150, 1_200 * SECOND, 150)}
+            seen += await desk.recall("mark"), await desk.store.balances(counts, "ann")
+        return seen
+
+    in_memory = await play("memory://", clock)
+    assert await play(sqlite_url, sqlite_clock) == in_memory
+    assert await play(redis_url, redis_clock) == in_memory
+
+
+@given(st.sampled_from([Bucket, Quota]), st.integers(1, 200), seeds)
+def test_a_refund_never_leaves_more_than_if_the_call_had_not_been_made(kind, amount, seed):
+    rng, meter = random.Random(seed), kind(amount, 60 * SECOND, amount)
+    state, now, kept = None, 10**15, []
+    for _ in range(120):
+        now += rng.choice([0, rng.randrange(120 * SECOND // amount)])
+        cost = rng.randint(1, min(amount, 2))
+        if not isinstance(taken := meter.take(state, now, cost), int):
+            state = taken
+            kept.append((now, cost))
+        if state and kept and rng.random() < 0.3:
+            then, cost = kept.pop(rng.randrange(len(kept)))
+            state = meter.refund(state, now, cost, then)
+            if kind is Quota:
+                spent = sum(cost for then, cost in kept if then + meter.window > now)
+            else:  # the most that any stretch up to now has spent beyond its refill
+                stretches = [
+                    sum(cost for _, cost in kept[i:])
+                    - Fraction((now - then) * amount, meter.window)
+                    for i, (then, _) in enumerate(kept)
+                ]
+                spent = max([0, *stretches])
+            assert meter.balance(state, now).remaining <= amount - spent

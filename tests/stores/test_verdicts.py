@@ -1,4 +1,4 @@
-"""What buckets and quotas admit. Each test runs in memory and in Redis."""
+"""What buckets and quotas admit. Each test runs on every store."""
 
 import json
 
@@ -7,11 +7,6 @@ import pytest
 from mcpguard import PolicyViolation
 
 YES, NO = "allowed", "rate_limited"
-
-
-@pytest.fixture
-def time(anywhere):
-    return anywhere[1]
 
 
 @pytest.fixture

@@ -1,17 +1,66 @@
-"""The arithmetic of the two kinds of count, as pure functions. `charge.lua` is its twin.
+"""What can be kept under a key, as functions of a state and a time. The Lua scripts are its twin.
 
-Times are whole microseconds and all sums are integers, since floats get bursts wrong.
+A meter's `take` gives the state after a charge or, if the charge does not fit, an integer: how long
+to wait. Times are whole microseconds and all sums are integers, since floats get bursts wrong.
 """
 
+import secrets
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar
-
-Level = tuple[int, int]
-Log = tuple[tuple[int, ...], int, int, int]
-State = Level | Log
+from typing import ClassVar, NamedTuple
 
 EXACT_ENTRIES = 60
-_UNITS = {1: "second", 60: "minute", 3_600: "hour", 86_400: "day", 604_800: "week"}
+MAX_SOURCES = 64
+ANY_SOURCE = "*"
+"""Stands in a mark for each source past MAX_SOURCES."""
+
+FOREVER = 2**53 - 1
+"""Later than any time and longer than any wait, and still exact in a double."""
+
+_UNITS: dict[float, str] = {
+    1: "second",
+    60: "minute",
+    3_600: "hour",
+    86_400: "day",
+    604_800: "week",
+}
+
+# These two are plain tuples because one is made for every call, at a tenth of a named one's cost.
+Level = tuple[int, int]
+"""When a bucket is full again, times its amount; and that amount."""
+Log = tuple[tuple[int, ...], int, int, int]
+"""A quota's earlier charges as (expiry, cost, expiry, ...), the last one's expiry and cost, and the
+total spent."""
+
+
+class Held(NamedTuple):
+    """The slots that are taken: when each holder's lapses, in the order that they were taken."""
+
+    expiries: dict[int, int]
+
+    @property
+    def newest(self) -> int:
+        return next(reversed(self.expiries))
+
+    def until(self, holder: int, expiry: int, now: int) -> "Held":
+        """With one holder's slot kept until then. One that has lapsed may be another's by now."""
+        if self.expiries.get(holder, now) <= now:
+            return self
+        return Held(self.expiries | {holder: expiry})
+
+
+class Marked(NamedTuple):
+    written: Mapping[str, int]
+    """When each source last wrote the mark."""
+    expiry: int
+
+
+State = Level | Log | Held | Marked
+
+
+class Balance(NamedTuple):
+    remaining: int
+    until_full: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,35 +76,53 @@ class _Shape:
 
     def __str__(self) -> str:
         seconds = self.window / 1e6
-        unit = _UNITS.get(seconds) or f"{seconds:.12g} seconds"  # type: ignore[call-overload]
-        return f"{self.amount} per {unit}" + f" (burst {self.size})" * (self.size != self.amount)
+        unit = _UNITS.get(seconds) or f"{seconds:.12g} seconds"
+        rate = f"{self.amount} per {unit}"
+        return rate if self.size == self.amount else f"{rate} (burst {self.size})"
 
 
 class Bucket(_Shape):
-    """A token bucket. Its state is (when it is full again, times the amount; that amount).
+    """A token bucket.
 
-    Keeping the amount lets a count outlive a change of it: the tokens spent stay spent, and come
-    back at the old rate until the next charge.
+    Its state keeps the amount, so that a count outlives a change of it: the tokens spent stay
+    spent, and come back at the old rate until the next charge.
     """
 
     __slots__ = ()
     kind: ClassVar = "bucket"
 
     def take(self, state: Level | None, now: int, cost: int) -> Level | int:
-        """The state after spending `cost`, or how long to wait until that is possible."""
         amount = self.amount
-        start, debt = now * amount, cost * self.window
+        start = now * amount
+        debt = cost * self.window
         if state is not None:
             full_at, recorded = state
             owed = full_at - (start if recorded == amount else now * recorded)
-            if owed > 0 and (debt := debt + owed) > self.room:
-                return -((self.room - debt) // recorded)
+            if owed > 0:
+                debt += owed
+                if debt > self.room:
+                    return -((self.room - debt) // recorded)
         return start + debt, amount
+
+    def refund(self, state: Level, now: int, cost: int, charged_at: int) -> Level:
+        """A bucket cannot tell whose tokens it has refilled. To take all of them for this charge's
+        never gives back another call's."""
+        full_at, recorded = state
+        outstanding = cost * self.window - max(now - charged_at, 0) * self.amount
+        if outstanding <= 0 or recorded != self.amount:
+            return state
+        return full_at - outstanding, recorded
+
+    def balance(self, state: Level | None, now: int) -> Balance:
+        if state is None or idle_at(state) <= now:
+            return Balance(self.size, 0)
+        full_at, recorded = state
+        remaining = (self.room - (full_at - now * recorded)) // self.window
+        return Balance(max(remaining, 0), idle_at(state) - now)
 
 
 class Quota(_Shape):
-    """A ceiling. Its state is a log of charges: the earlier ones as (expiry, cost, expiry, ...),
-    then the last one's expiry and cost, and the total spent.
+    """A ceiling on what is spent in any window.
 
     Past EXACT_ENTRIES charges, expiries are rounded up to a sixtieth of the window and merged. That
     bounds the log, and errs only towards giving a token back late.
@@ -65,7 +132,6 @@ class Quota(_Shape):
     kind: ClassVar = "quota"
 
     def take(self, state: Log | None, now: int, cost: int) -> Log | int:
-        """The state after spending `cost`, or how long to wait until that is possible."""
         expiry = now + self.window
         if state is None or state[1] <= now:
             return (), expiry, cost, cost
@@ -75,7 +141,8 @@ class Quota(_Shape):
             earlier, total = earlier[2:], total - earlier[1]
         if total > self.amount:
             for i in range(0, len(earlier), 2):
-                if (total := total - earlier[i + 1]) <= self.amount:
+                total -= earlier[i + 1]
+                if total <= self.amount:
                     return earlier[i] - now
             return last - now
         if len(earlier) >= 2 * (EXACT_ENTRIES - 1):
@@ -84,10 +151,109 @@ class Quota(_Shape):
             return earlier, last, last_cost + cost, total
         return (*earlier, last, last_cost), expiry, cost, total
 
+    def refund(self, state: Log, now: int, cost: int, charged_at: int) -> Log | None:
+        """The charge is in an entry that expires a window after it, or as much later as rounding
+        can make that. Taking from the earliest of those frees no other call's token early."""
+        earliest = charged_at + self.window
+        if earliest <= now:
+            return state
+        kept: list[int] = []
+        for expiry, spent in _entries(state):
+            if earliest <= expiry <= earliest + self.window // EXACT_ENTRIES:
+                back = min(cost, spent)
+                cost, spent = cost - back, spent - back
+            if spent:
+                kept += expiry, spent
+        return (tuple(kept[:-2]), kept[-2], kept[-1], sum(kept[1::2])) if kept else None
 
-def idle_at(state: State) -> int:
-    """When a count holds no charge any more."""
-    return -(-state[0] // state[1]) if len(state) == 2 else state[1]
+    def balance(self, state: Log | None, now: int) -> Balance:
+        if state is None or idle_at(state) <= now:
+            return Balance(self.size, 0)
+        spent = sum(cost for expiry, cost in _entries(state) if expiry > now)
+        return Balance(max(self.amount - spent, 0), idle_at(state) - now)
+
+
+def _entries(log: Log) -> Iterable[tuple[int, int]]:
+    earlier, last, last_cost, _ = log
+    return [*zip(earlier[::2], earlier[1::2], strict=True), (last, last_cost)]
+
+
+@dataclass(frozen=True, slots=True)
+class Slots:
+    """At most so many at once. A charge takes one, until it is given back."""
+
+    amount: int
+    kind: ClassVar = "slots"
+    size: ClassVar = 1
+
+    def take(self, state: Held | None, now: int, cost: int) -> Held | int:
+        held = state.expiries if state else {}
+        live = {holder: expiry for holder, expiry in held.items() if expiry > now}
+        if len(live) >= self.amount:
+            return 0  # nobody knows when a call will end
+        return Held(live | {new_holder(): FOREVER})
+
+
+def new_holder() -> int:
+    """Exact in a double. Not from `random`, which every worker may have seeded alike."""
+    return secrets.randbits(52)
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """Notes that `source` did something, for at least `life`. It always fits."""
+
+    source: str
+    life: int
+    kind: ClassVar = "mark"
+    size: ClassVar = 1
+
+    def take(self, state: Marked | None, now: int, cost: int) -> Marked:
+        if state is None or state.expiry <= now:
+            return Marked({self.source: now}, now + self.life)
+        written = dict(state.written)
+        has_place = self.source in written or len(written) < MAX_SOURCES
+        source = self.source if has_place else ANY_SOURCE
+        written[source] = max(now, written.get(source, now))
+        return Marked(written, max(state.expiry, now + self.life))
+
+
+@dataclass(frozen=True, slots=True)
+class Unmarked:
+    """Fits unless a source outside `known` wrote the mark within `window`. It writes nothing."""
+
+    window: int
+    known: frozenset[str]
+    kind: ClassVar = "unmarked"
+    size: ClassVar = 1
+
+    def take(self, state: Marked | None, now: int, cost: int) -> int | None:
+        for source, age in ages(state, now).items():
+            if age < self.window and source not in self.known:
+                return FOREVER  # so that it is reported before any limit
+        return None
+
+
+def ages(mark: Marked | None, now: int) -> dict[str, int]:
+    """How long ago each source wrote it."""
+    if mark is None or mark.expiry <= now:
+        return {}
+    return {source: max(now - then, 0) for source, then in mark.written.items()}
 
 
 Meter = Bucket | Quota
+"""The meters of limits."""
+
+AnyMeter = Meter | Slots | Mark | Unmarked
+
+
+def idle_at(state: State) -> int:
+    """When a state holds nothing any more."""
+    if isinstance(state, Held):
+        return max(state.expiries.values())
+    if isinstance(state, Marked):
+        return state.expiry
+    if len(state) == 2:
+        full_at, amount = state
+        return -(-full_at // amount)
+    return state[1]

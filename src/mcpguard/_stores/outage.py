@@ -1,6 +1,7 @@
 """Remembers that the storage is down, so that calls do not each wait for it or each log it."""
 
 import re
+from typing import Any
 
 from .._observe.log import log
 from .clock import Clock
@@ -34,12 +35,12 @@ class Outage:
         self._trying = True
         return True
 
-    def failed(self, error: Exception) -> StorageDown:
+    def failed(self, error: Exception, **where: Any) -> StorageDown:
         now = self._failed_at = self._clock()
         if not self._known or now >= self._reported_at + _REPORT_EVERY:
             self._reported_at = now
             cause = f"{type(error).__name__}: {_QUOTATION.sub('', str(error)):.300}".rstrip(":, ")
-            log.error("storage_unavailable", cause=cause, on_storage_error=self._mode)
+            log.error("storage_unavailable", cause=cause, on_storage_error=self._mode, **where)
         self._known, self._trying = True, False
         self.failures += 1
         return StorageDown()

@@ -1,35 +1,53 @@
 """What every store does, and the values that it takes and gives. A store knows no rule, and has no
 opinion on what becomes of a call when it fails: it only raises."""
 
-from collections.abc import Awaitable, Sequence
+import inspect
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
-from .meters import Meter
+from .meters import AnyMeter, Balance, Meter, Slots, Unmarked
+
+T = TypeVar("T")
 
 Claim = Literal["valid", "expired", "unknown"]
 
 
 @dataclass(slots=True)
 class Charge:
-    """What one call takes from one count."""
+    """What one call takes under one key."""
 
     key: str
-    meter: Meter
+    meter: AnyMeter
     cost: int
     """From 1 to the meter's size."""
     label: object = None
     """For the use of whoever made the charge. No store reads it."""
     chosen: bool = False
     """Whether the caller picks the key, as through `per` or a session, and so can make many."""
+    receipt: int | None = None
+    """Set by `take`, for `give_back`: when it was spent, or which slot it holds. So a charge that
+    may be given back belongs to one call."""
 
 
 class Shortfall(NamedTuple):
-    """Of the charges that do not fit, the one with the longest wait."""
+    """One of the charges that do not fit: an `Unmarked`, or else the limit with the longest wait,
+    or else a slot."""
 
     charge: Charge
     wait: int | None
     """Microseconds, or None if no wait is known to help."""
+
+
+def fall_short(short: Sequence[tuple[Charge, int]]) -> Shortfall:
+    """From the charges that do not fit, each with what its meter's `take` gave."""
+    charge, longest = short[0]
+    for other, wait in short:
+        if wait > longest:
+            charge, longest = other, wait
+    if isinstance(charge.meter, Slots):
+        return Shortfall(charge, None)
+    return Shortfall(charge, 0 if isinstance(charge.meter, Unmarked) else longest)
 
 
 class StorageDown(Exception):
@@ -48,10 +66,28 @@ class Store(Protocol):
     def take(
         self, charges: Sequence[Charge], caller: str, spend: bool
     ) -> Shortfall | Awaitable[Shortfall | None] | None:
-        """Spend all of the charges or none; without `spend`, only ask. Their keys must differ.
+        """Spend all of the charges or none; without `spend`, only ask.
 
+        No two may write one key. An `Unmarked` writes nothing, and sees its key as it was before.
         Only a store that must wait returns an awaitable, so a call in memory makes no coroutine.
         """
+
+    def give_back(
+        self, charges: Sequence[Charge], caller: str, after: float = 0.0
+    ) -> Awaitable[None] | None:
+        """Refund what is outstanding of these charges, and free their slots, once at most.
+
+        With `after`, a slot is held for so many more seconds, or until it is given back again.
+        Failure is logged, and not raised.
+        """
+
+    def recall(
+        self, keys: Sequence[str], caller: str
+    ) -> list[Mapping[str, int]] | Awaitable[list[Mapping[str, int]]]:
+        """For each mark, how many microseconds ago each of its sources wrote it."""
+
+    async def balances(self, counts: Mapping[str, Meter], caller: str) -> list[Balance]:
+        """What is left of each count, by its key."""
 
     async def clear(self, keys: Sequence[str], caller: str) -> None:
         """Forget what has been spent from these counts."""
@@ -67,3 +103,11 @@ class Store(Protocol):
 
     async def aclose(self) -> None:
         """Let work in progress finish, and close connections. A later call opens them again."""
+
+
+async def settled(answer: T | Awaitable[T]) -> T:
+    """A store's answer, whether or not it had to wait."""
+    if inspect.isawaitable(answer):
+        waited: T = await answer
+        return waited
+    return answer

@@ -1,6 +1,5 @@
 """The token bucket as a `limits` strategy, on any store."""
 
-import inspect
 import time
 
 from limits import RateLimitItem, WindowStats
@@ -22,33 +21,34 @@ class TokenBucket(RateLimiter):
         self._buckets: dict[tuple[str, int, int], tuple[str, Bucket]] = {}
 
     async def hit(self, item: RateLimitItem, *identifiers: str, cost: int = 1) -> bool:
-        return await self._shortfall(self._charge(item, identifiers, cost), spend=True) is None
+        return await self._fits(item, identifiers, cost, spend=True)
 
     async def test(self, item: RateLimitItem, *identifiers: str, cost: int = 1) -> bool:
-        return await self._shortfall(self._charge(item, identifiers, cost), spend=False) is None
+        return await self._fits(item, identifiers, cost, spend=False)
 
     async def get_window_stats(self, item: RateLimitItem, *identifiers: str) -> WindowStats:
-        shortfall = await self._shortfall(self._charge(item, identifiers, item.amount), spend=False)
-        until_full = (shortfall and shortfall.wait) or 0
-        # The wait was rounded up to a microsecond, which must not cost a whole token.
-        spent = -(-max(until_full - 1, 0) * item.amount // (item.get_expiry() * 1_000_000))
-        return WindowStats(time.time() + until_full / 1e6, item.amount - spent)
+        key, meter = self._count(item, identifiers)
+        (balance,) = await self.store.balances({key: meter}, key)
+        return WindowStats(time.time() + balance.until_full / 1e6, balance.remaining)
 
     async def clear(self, item: RateLimitItem, *identifiers: str) -> None:
-        key = self._charge(item, identifiers, 1).key
+        key, _ = self._count(item, identifiers)
         await self.store.clear([key], key)
 
-    async def _shortfall(self, charge: Charge, spend: bool) -> Shortfall | None:
-        if charge.cost > charge.meter.size:
-            return Shortfall(charge, None)
-        answer = self.take((charge,), charge.key, spend)
-        if answer is not None and inspect.isawaitable(answer):
-            return await answer
-        return answer
-
-    def _charge(self, item: RateLimitItem, identifiers: tuple[str, ...], cost: int) -> Charge:
+    async def _fits(
+        self, item: RateLimitItem, who: tuple[str, ...], cost: int, spend: bool
+    ) -> bool:
         if cost < 1:
             raise ValueError("a cost must be at least 1")
+        key, meter = self._count(item, who)
+        if cost > meter.size:
+            return False
+        answer = self.take((Charge(key, meter, cost),), key, spend)
+        if answer is None or isinstance(answer, Shortfall):
+            return answer is None
+        return await answer is None
+
+    def _count(self, item: RateLimitItem, identifiers: tuple[str, ...]) -> tuple[str, Bucket]:
         terms = item.namespace, item.amount, item.get_expiry()
         if terms not in self._buckets:
             meter = Bucket(item.amount, item.get_expiry() * 1_000_000, item.amount)
@@ -56,5 +56,5 @@ class TokenBucket(RateLimiter):
         name, meter = self._buckets[terms]
         # Not item.key_for: it gives ("a/b", "c") and ("a", "b/c") the same key.
         if len(identifiers) == 1:
-            return Charge(f"{name}:{identifiers[0]}", meter, cost)
-        return Charge(f"{name}#{digest(*identifiers)}", meter, cost)
+            return f"{name}:{identifiers[0]}", meter
+        return f"{name}#{digest(*identifiers)}", meter

@@ -1,15 +1,15 @@
--- Charges a batch of calls, each all or none. The twin of meters.py, in doubles: every number
--- stays a whole one below 2^53. Times are microseconds on the Redis clock.
+-- Charges a batch of calls, each all or none: the twin of `take` in meters.py.
 --
--- ARGV[1] is JSON: a list of calls, each [spend, count, count, ...], whose counts take their keys
--- from KEYS in order. The reply lists (call, count, wait) for each call that does not fit.
+-- ARGV[1] is JSON: a list of calls, each [spend, charge, charge, ...], whose charges take their
+-- keys from KEYS in order. A charge is a kind and its terms, or the position of an equal one before
+-- it. The reply is the time, and then (call, charge, wait) for each call that does not fit.
 
-local time = redis.call('TIME')
-local now = time[1] * 1000000 + time[2]
+-- Each kind gives a wait; or nil, and then the state to write, if any, and its life.
+local kinds = {}
 
 -- A span of time is whole microseconds and a remainder in units of 1/amount.
 -- Stored: when the bucket is full again, its remainder, and the amount.
-local function bucket(stored, amount, debt, debt_rest, size, size_rest)
+function kinds.bucket(stored, amount, debt, debt_rest, size, size_rest)
   local full_at, rest, recorded = 0, 0, amount
   if stored then full_at, rest, recorded = struct.unpack('>ddd', stored) end
   local owed = full_at - now
@@ -26,11 +26,11 @@ local function bucket(stored, amount, debt, debt_rest, size, size_rest)
     wait = math.ceil(((debt - size) * amount + (debt_rest - size_rest)) / recorded)
   end
   if wait > 0 then return wait end
-  return 0, struct.pack('>ddd', now + debt, debt_rest, amount), debt + 1
+  return nil, struct.pack('>ddd', now + debt, debt_rest, amount), debt + 1
 end
 
 -- Stored: the total spent, then (expiry, cost) for each charge.
-local function quota(stored, amount, cost, window)
+function kinds.quota(stored, amount, cost, window)
   local total, at = cost, 9
   stored = stored or struct.pack('>d', 0)
   total = total + struct.unpack('>d', stored)
@@ -50,27 +50,71 @@ local function quota(stored, amount, cost, window)
     local last, spent = struct.unpack('>dd', log, #log - 15)
     if last >= expiry then log, expiry, cost = log:sub(1, -17), last, cost + spent end
   end
-  return 0, struct.pack('>d', total) .. log .. struct.pack('>dd', expiry, cost), expiry - now
+  return nil, struct.pack('>d', total) .. log .. struct.pack('>dd', expiry, cost), expiry - now
 end
 
-local refused, offset = {}, 0
-for number, call in ipairs(cjson.decode(ARGV[1])) do
-  local writes, worst, longest = {}, 0, 0
-  for i = 1, #call - 1 do
-    local count = call[i + 1]
-    local take = #count == 3 and quota or bucket
-    local wait, state, life = take(redis.call('GET', KEYS[offset + i]), unpack(count))
-    writes[i] = {state, life}
-    if wait > longest then worst, longest = i, wait end
-  end
-  if worst > 0 then
-    refused[#refused + 1] = {number - 1, worst - 1, longest}
-  elseif call[1] == 1 then
-    for i, write in ipairs(writes) do
-      local milliseconds = string.format('%.0f', math.ceil(write[2] / 1000) + 1)
-      redis.call('SET', KEYS[offset + i], write[1], 'PX', milliseconds)
+-- Stored: (holder, expiry) for each slot that is taken.
+function kinds.slots(stored, amount, holder, life)
+  local kept, last = {}, now + life
+  for at = 1, #(stored or ''), 16 do
+    local _, expiry = struct.unpack('>dd', stored, at)
+    if expiry > now then
+      kept[#kept + 1] = stored:sub(at, at + 15)
+      last = math.max(last, expiry)
     end
+  end
+  if #kept >= amount then return 0 end
+  return nil, table.concat(kept) .. struct.pack('>dd', holder, now + life), last - now
+end
+
+-- Stored: the mark's expiry, then (when written, length, name) for each source.
+local function read_mark(stored)
+  local sources, written = {}, {}
+  local expiry = stored and struct.unpack('>d', stored) or now
+  local at = 9
+  while expiry > now and at <= #stored do
+    local time, source
+    time, source, at = struct.unpack('>dI4c0', stored, at)
+    sources[#sources + 1], written[source] = source, time
+  end
+  return sources, written, expiry
+end
+
+function kinds.mark(stored, source, life)
+  local sources, written, expiry = read_mark(stored)
+  if not written[source] and #sources >= 64 then source = '*' end
+  if not written[source] then sources[#sources + 1] = source end
+  written[source] = math.max(now, written[source] or now)
+  expiry = math.max(expiry, now + life)
+  local parts = {struct.pack('>d', expiry)}
+  for i, each in ipairs(sources) do
+    parts[i + 1] = struct.pack('>dI4', written[each], #each) .. each
+  end
+  return nil, table.concat(parts), expiry - now
+end
+
+function kinds.unmarked(stored, window, known)
+  local _, written = read_mark(stored)
+  for source, time in pairs(written) do
+    if now - time < window and not known[source] then return 2 ^ 53 - 1 end
+  end
+end
+
+local reply, offset = {now}, 0
+for number, call in ipairs(cjson.decode(ARGV[1])) do
+  local writes, worst, longest = {}, nil, -1
+  for i = 1, #call - 1 do
+    local key, terms = KEYS[offset + i], call[i + 1]
+    if type(terms) == 'number' then terms = call[terms + 2] end
+    local wait, state, life = kinds[terms[1]](redis.call('GET', key), unpack(terms, 2))
+    if state then writes[#writes + 1] = {key, state, life} end
+    if wait and wait > longest then worst, longest = i, wait end
+  end
+  if worst then
+    reply[#reply + 1] = {number - 1, worst - 1, longest}
+  elseif call[1] == 1 then
+    for _, write in ipairs(writes) do keep(unpack(write)) end
   end
   offset = offset + #call - 1
 end
-return refused
+return reply

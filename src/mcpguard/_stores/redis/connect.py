@@ -20,7 +20,7 @@ _SCHEMES = {
     "redis+cluster": "(/0?)?",
 }
 _USE = (
-    "use 'memory://', a URI that starts with "
+    "use 'memory://', 'sqlite:///counts.db', a URI that starts with "
     + ", ".join(f"{scheme}://" for scheme in _SCHEMES)
     + " (or the same with valkey), or a limits.aio.storage.RedisStorage with "
     "implementation='redispy'"

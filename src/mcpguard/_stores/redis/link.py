@@ -3,22 +3,23 @@ during one round trip together in the next, and tells a failing server from our 
 
 import asyncio
 import functools
-import hashlib
 from collections import deque
 from collections.abc import Iterable, Sequence
-from importlib.resources import files
 from typing import Any, NamedTuple
 
 from ..outage import Outage
 from ..protocol import StorageDown, StorageFull
+from . import scripts
+from .scripts import Script
 from .stalls import Stalls
 
 MAX_CONNECTIONS = 16
 _CALLS_PER_TRIP = 128
+_KEYS_PER_TRIP = 2_000  # or our own script could keep Redis from answering in time
 _OVERLOAD = "this process was too busy to hear from Redis within storage_timeout"
 
-Reply = Sequence[int] | None
-"""Which of the call's counts does not fit, and the wait. None if all do."""
+Reply = int | list[int]
+"""The time on the Redis clock, if the call fits. If not, which of its charges, and the wait."""
 
 
 class _Queued(NamedTuple):
@@ -27,15 +28,6 @@ class _Queued(NamedTuple):
     """Its JSON for charge.lua."""
     deadline: float
     reply: asyncio.Future[Reply]
-
-
-class Script:
-    def __init__(self, source: bytes) -> None:
-        self.source = source
-        self.sha = hashlib.sha1(source, usedforsecurity=False).hexdigest().encode()
-
-
-CHARGE = Script(files(__package__).joinpath("charge.lua").read_bytes())
 
 
 class Link:
@@ -62,10 +54,10 @@ class Link:
             return await reply
         queue = self._lanes[lane] = deque()
         try:
-            refused = await self._attempt(CHARGE, keys, (b"[%b]" % call,), deadline)
+            now, *refused = await self._attempt(scripts.CHARGE, keys, (b"[%b]" % call,), deadline)
             if is_probe:
                 self._outage.ended()
-            return refused[0][1:] if refused else None
+            return refused[0][1:] if refused else int(now)
         except StorageDown:
             _fail(queue, StorageDown)
             raise
@@ -78,13 +70,19 @@ class Link:
     async def run(self, script: Script, keys: list[bytes], *args: object) -> Any:
         """Any other script, in a round trip of its own."""
         is_probe = self._outage.take_turn()
-        reply = await self._attempt(script, keys, args, self._loop.time() + self._timeout)
+        reply = await self.insist(script, keys, *args)
         if is_probe:
             self._outage.ended()
         return reply
 
+    async def insist(self, script: Script, keys: list[bytes], *args: object) -> Any:
+        """The same, even during an outage's pause."""
+        return await self._attempt(script, keys, args, self._loop.time() + self._timeout)
+
     async def aclose(self, *, connections: bool) -> None:
-        while self._lanes:  # for one time-out at most, since no call joins a closing link
+        while (
+            self._lanes or self._stalls.watchers
+        ):  # for one time-out at most, since no call joins a closing link
             await asyncio.sleep(0.01)
         for client in self._clients if connections else ():
             await client.aclose()
@@ -99,7 +97,7 @@ class Link:
         with self._stalls as stalled_before:
             try:
                 async with asyncio.timeout_at(deadline):
-                    if script is CHARGE and not self._cluster:
+                    if script is scripts.CHARGE and not self._cluster:
                         sent_at = self._loop.time()
                         return await self._evaluate(script, rest)
                     async with self._connections:
@@ -117,10 +115,11 @@ class Link:
                 raise StorageFull(_OVERLOAD) from None
 
     async def _evaluate(self, script: Script, rest: Sequence[object]) -> Any:
-        try:
-            return await self._clients[0].execute_command("EVALSHA", script.sha, *rest)
+        execute = self._clients[0].execute_command
+        try:  # States are bytes, though a client that we are given may be set to decode replies.
+            return await execute("EVALSHA", script.sha, *rest, NEVER_DECODE=True)
         except self._no_script:  # it did not run, so this is no second charge
-            return await self._clients[0].execute_command("EVAL", script.source, *rest)
+            return await execute("EVAL", script.source, *rest, NEVER_DECODE=True)
 
     def _send_next(self, lane: bytes) -> None:
         """Send the queue in a task of its own, so that one caller's cancellation fails no other."""
@@ -129,8 +128,10 @@ class Link:
             del self._lanes[lane]
             return
         keys = [key for queued in batch for key in queued.keys]
-        calls = b"[%b]" % b",".join([queued.call for queued in batch])
-        task = self._loop.create_task(self._attempt(CHARGE, keys, (calls,), batch[0].deadline))
+        calls = scripts.as_list([queued.call for queued in batch])
+        task = self._loop.create_task(
+            self._attempt(scripts.CHARGE, keys, (calls,), batch[0].deadline)
+        )
         self._sending.add(task)
         task.add_done_callback(functools.partial(self._deliver, lane, batch))
 
@@ -138,12 +139,14 @@ class Link:
         # A call that is nearly out of time would be charged and then refused, with all its batch.
         too_late = self._loop.time() + self._timeout / 4
         batch: list[_Queued] = []
-        while queue and len(batch) < _CALLS_PER_TRIP:
+        keys = 0
+        while queue and len(batch) < _CALLS_PER_TRIP and keys < _KEYS_PER_TRIP:
             queued = queue.popleft()
             if queued.deadline < too_late:
                 _fail([queued], StorageFull, _OVERLOAD)
             elif not queued.reply.done():
                 batch.append(queued)
+                keys += len(queued.keys)
         return batch
 
     def _deliver(self, lane: bytes, batch: list[_Queued], task: asyncio.Task[Any]) -> None:
@@ -155,10 +158,11 @@ class Link:
         elif task.exception():
             _fail(batch, StorageFull, _OVERLOAD)
         else:
-            refused = {number: reply for number, *reply in task.result()}
+            now, *refusals = task.result()
+            refused = {number: reply for number, *reply in refusals}
             for number, queued in enumerate(batch):
                 if not queued.reply.done():
-                    queued.reply.set_result(refused.get(number))
+                    queued.reply.set_result(refused.get(number, now))
         self._send_next(lane)
 
 

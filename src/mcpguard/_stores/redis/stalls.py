@@ -9,19 +9,19 @@ class Stalls:
 
     def __init__(self, interval: float) -> None:
         self._loop, self._interval = asyncio.get_running_loop(), interval
-        self._watchers = 0
+        self.watchers = 0
         self._due: float | None = None
         self._late = 0.0
 
     def __enter__(self) -> float:
         """The total so far."""
-        self._watchers += 1
+        self.watchers += 1
         if self._due is None:
             self._set_timer()
         return self.total()
 
     def __exit__(self, *exc_info: object) -> None:
-        self._watchers -= 1
+        self.watchers -= 1
 
     def total(self) -> float:
         if self._due is None:
@@ -34,5 +34,5 @@ class Stalls:
 
     def _tick(self) -> None:
         self._late, self._due = self.total(), None
-        if self._watchers:
+        if self.watchers:
             self._set_timer()

@@ -1,0 +1,1 @@
+"""The store in a SQLite file, which processes on one machine share."""

@@ -1,0 +1,65 @@
+"""The rows of one guard's name, as one transaction sees them at one time."""
+
+import sqlite3
+import time
+from typing import Any
+
+from ..keys import hashed
+from ..meters import State, idle_at
+from ..packing import pack, unpack
+from ..protocol import Claim
+from ..tickets import MAX_TICKETS, TICKETS_PER_CALLER
+
+_HOUR = 3_600_000_000
+
+
+class Tables:
+    def __init__(self, connection: sqlite3.Connection, name: str) -> None:
+        self._execute, self._name = connection.execute, name
+        self.now = time.time_ns() // 1_000
+
+    def read(self, key: bytes, kind: str) -> Any:
+        """The state, in the shape of that kind of meter, or None."""
+        row = self._execute("SELECT state FROM states WHERE key = ?", (key.decode(),)).fetchone()
+        return unpack(kind, row[0]) if row else None
+
+    def write(self, key: bytes, state: State | None) -> None:
+        if state is None or idle_at(state) <= self.now:
+            self._execute("DELETE FROM states WHERE key = ?", (key.decode(),))
+        else:
+            row = key.decode(), pack(state), idle_at(state)
+            self._execute("INSERT OR REPLACE INTO states VALUES (?, ?, ?)", row)
+
+    def sweep(self, most: int) -> None:
+        """Delete states that hold nothing, whichever guard wrote them."""
+        due = self._execute("SELECT key FROM states WHERE idle_at <= ? LIMIT ?", (self.now, most))
+        for key in due.fetchall():
+            self._execute("DELETE FROM states WHERE key = ?", key)
+
+    def issue(self, ticket: str, seconds: float, caller: str) -> None:
+        name, owner = self._name, hashed(caller).decode()
+        # An hour more, so that a late answer can be told from a forged one.
+        self._execute(
+            "DELETE FROM tickets WHERE name = ? AND deadline < ?", (name, self.now - _HOUR)
+        )
+        if caller:
+            self._trim_tickets("name = ? AND caller = ?", (name, owner), TICKETS_PER_CALLER - 1)
+        self._trim_tickets("name = ?", (name,), MAX_TICKETS - 1)
+        row = name, hashed(ticket).decode(), owner, self.now + round(seconds * 1e6)
+        self._execute("INSERT OR REPLACE INTO tickets VALUES (?, ?, ?, ?)", row)
+
+    def claim(self, ticket: str) -> Claim:
+        key = self._name, hashed(ticket).decode()
+        found = self._execute("SELECT deadline FROM tickets WHERE name = ? AND ticket = ?", key)
+        row = found.fetchone()
+        if row is None:
+            return "unknown"
+        self._execute("DELETE FROM tickets WHERE name = ? AND ticket = ?", key)
+        return "valid" if self.now < row[0] else "expired"
+
+    def _trim_tickets(self, where: str, values: tuple[str, ...], keep: int) -> None:
+        self._execute(
+            "DELETE FROM tickets WHERE name = ? AND ticket IN"
+            f" (SELECT ticket FROM tickets WHERE {where} ORDER BY deadline DESC LIMIT -1 OFFSET ?)",
+            (self._name, *values, keep),
+        )
