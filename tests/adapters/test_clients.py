@@ -1,7 +1,6 @@
 """Every route out of a client, and each kind of client."""
 
 import asyncio
-import random
 import sys
 from typing import Annotated
 
@@ -13,7 +12,7 @@ from pydantic import Field
 import peers
 from mcpguard import Guard, PolicyViolation
 from peers import code, connect, connect_http, each_era, lab, serve, wire
-from support import MCP2, Clock, needs_mcp1, needs_mcp2
+from support import MCP2, needs_mcp1, needs_mcp2
 
 
 def without_destroy(**options):
@@ -238,30 +237,3 @@ def test_a_patched_method_that_would_go_round_the_guard_fails_at_wrap():
 async def test_importing_the_package_imports_no_client_or_framework():
     script = "import sys, mcpguard; print(*{'mcp', 'fastmcp', 'click'} & set(sys.modules))"
     assert (await anyio.run_process([sys.executable, "-c", script])).stdout.strip() == b""
-
-
-@each_era
-async def test_a_guard_that_logs_nothing_gives_the_same_verdicts(era):
-    """Without a sink, the usual call takes a shorter way through the guard."""
-
-    async def history(**options):
-        guard, draw = Guard(clock=(clock := Clock()), **options), random.Random(7)
-        guard.tools("destroy").hide()
-        guard.tools("reboot").require_confirm().quota(2, 10, scope="session").quota(3, 20)
-        guard.tools("suspend").require_confirm().rate_limit("1/2 seconds")
-        guard.all_tools.deny_if("args.vmid", "between", [100, 109])
-        server, ran = lab()
-        results = []
-        async with connect(server, era) as peer:
-            guard.wrap(peer.client)
-            for _ in range(200):
-                clock.advance(draw.choice([0, 0, 1]))
-                tool = draw.choice(["status", "reboot", "suspend", "destroy"])
-                vmid, flag = draw.choice([1, 2, 3, 105, "105"]), draw.choice([True, True, 1])
-                with guard.as_caller(draw.choice(["a", "b" * 100])):
-                    results.append(await peer.call(tool, vmid=vmid, confirm=flag))
-        return results, ran
-
-    results, ran = await history()
-    assert (results, ran) == await history(audit=[].append)
-    assert len({code(result) for result in results}) == 5

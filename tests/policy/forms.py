@@ -1,6 +1,6 @@
-"""Writes the rules of `naive.py` in each of the three forms. Each gives `call(tool, arguments)`."""
+"""Writes the rules of `naive.py` in each of the three forms. Each gives a guard."""
 
-from mcpguard import Guard, PolicyViolation
+from mcpguard import Guard
 
 FILE_KEYS = {
     "scope": "scope",
@@ -31,48 +31,28 @@ def in_file(default, rules, **options):
                 entry["approval"] = written
             else:
                 entry.setdefault(verb, []).append(written)
-    return _authorizing(Guard.from_dict(policy, **options))
+    return Guard.from_dict(policy, **options)
 
 
 def in_code(default, rules, **options):
-    return _authorizing(_by_name(default, rules, options))
-
-
-def in_decorators(default, rules, tools, **options):
-    guard = _by_name(default, [rule for rule in rules if rule[0] not in tools], options)
-    handlers = {}
-    for tool in tools:
-
-        async def handler(**arguments):
-            return "allowed", None
-
-        handlers[tool] = guard.protect(tool)(handler)
-        for _, verb, terms in (rule for rule in rules if rule[0] == tool):
-            handlers[tool] = _apply(guard, verb, terms)(handlers[tool])
-
-    async def call(tool, arguments, caller):
-        try:
-            with guard.as_caller(caller):
-                return await handlers[tool](**arguments)
-        except PolicyViolation as violation:
-            return violation.decision.code, violation.decision.retry_after
-
-    return call
-
-
-def _by_name(default, rules, options):
     guard = Guard(default=default, **options)
     for target, verb, terms in rules:
         _apply(guard.tools(target) if target else guard.all_tools, verb, terms)
     return guard
 
 
-def _authorizing(guard):
-    async def call(tool, arguments, caller, **options):
-        decision = await guard.authorize(tool, arguments, caller=caller, **options)
-        return decision.code, decision.retry_after
+def in_decorators(default, rules, tools, **options):
+    """The guard, and a function for each of the tools, which carries the rules on its name."""
+    guard = in_code(default, [rule for rule in rules if rule[0] not in tools], **options)
+    handlers = {}
+    for tool in tools:
 
-    return call
+        async def handler(**arguments): ...
+
+        handlers[tool] = guard.protect(tool)(handler)
+        for _, verb, terms in (rule for rule in rules if rule[0] == tool):
+            handlers[tool] = _apply(guard, verb, terms)(handlers[tool])
+    return guard, handlers
 
 
 def _apply(verbs, verb, terms):

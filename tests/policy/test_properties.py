@@ -4,14 +4,17 @@ import asyncio
 import math
 from fractions import Fraction
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import ways
 from policy import forms, naive
 from support import Clock
 
 TOOLS = ["vm_get", "vm_set", "ct_set"]
 TARGETS = [*TOOLS, "vm_*", "??_set", "*", None]
+SCHEMA = {"type": "object", "properties": {name: {} for name in "nslo"}}
 PATHS = [["args.n"], ["args.s"], ["args.n", "args.o.n"], ["args.l.*"], ["args.o.*"], ["args.l"]]
 COMPARISONS = [
     *((op, 2) for op in ("eq", "neq", "lt", "lte", "gt", "gte", "contains")),
@@ -91,7 +94,7 @@ def policies(most=1):
 
 
 CHANGES = [{}] * 60 + [{key: odd} for key in ("n", "s", "l", "o", "confirm") for odd in ODD]
-MOMENTS = [(pause, t, c) for pause in (0, 0, 0, 0.5, 1, 7) for t in TOOLS for c in ("ann", "bob")]
+MOMENTS = [(pause, t, c) for pause in (0, 0, 0, 0.5, 1, 7) for t in TOOLS for c in ways.CALLERS]
 calls = st.lists(
     st.tuples(one_of(MOMENTS), one_of([*TIDY, {}]), one_of(CHANGES)), min_size=12, max_size=12
 ).map(lambda drawn: [(*when, {"confirm": True} | tidy | odd) for when, tidy, odd in drawn])
@@ -101,30 +104,54 @@ async def only_ann(call):
     return call.caller == "ann"
 
 
-def verdicts(form, policy, calls, *tools, **call_options):
-    clock = Clock()
-    call = form(*policy, *tools, clock=clock, approver=only_ann, audit=lambda event: None)
-
-    async def play():
-        answers = []
-        for pause, tool, caller, arguments in calls:
-            clock.advance(pause)
-            answers.append(await call(tool, arguments, caller, **call_options))
-        return answers
-
-    return asyncio.run(play())
+async def play(call, clock, calls, **call_options):
+    answers = []
+    for pause, tool, caller, arguments in calls:
+        clock.advance(pause)
+        answers.append(await call(tool, arguments, caller, **call_options))
+    return answers
 
 
-@settings(max_examples=250)
-@given(policies(most=2), calls)
-def test_the_engine_agrees_with_the_naive_model(policy, calls):
+def verdicts(form, policy, calls, way=ways.authorize, audit=None, **call_options):
+    async def connected():
+        guard = form(*policy, clock=(clock := Clock()), approver=only_ann, audit=audit)
+        async with guard, way(guard, TOOLS, SCHEMA) as call:
+            return await play(call, clock, calls, **call_options)
+
+    return asyncio.run(connected())
+
+
+def modelled(policy, calls):
     history, now, expected = {}, Fraction(1000), []
     for pause, tool, caller, arguments in calls:
         now += Fraction(pause)
         expected.append(
             naive.decide(*policy, history, now, tool, arguments, caller, caller == "ann")
         )
-    assert verdicts(forms.in_file, policy, calls) == expected
+    return expected
+
+
+def check_against_the_model(way, policy, calls, audited):
+    events, expected = [], modelled(policy, calls)
+    audit = events.append if audited else None
+    assert verdicts(forms.in_file, policy, calls, way, audit) == expected
+    if audited:
+        assert [event["code"] for event in events] == [code for code, _ in expected]
+
+
+@pytest.mark.parametrize("way", ways.IN_PROCESS)
+@settings(max_examples=200)
+@given(policies(most=2), calls, st.booleans())
+def test_a_call_in_the_process_agrees_with_the_naive_model(way, policy, calls, audited):
+    check_against_the_model(way, policy, calls, audited)
+
+
+@pytest.mark.parametrize("way", ways.ON_THE_WIRE)
+@settings(max_examples=60)
+@given(policies(most=2), calls, st.booleans())
+def test_a_call_on_the_wire_agrees_with_the_naive_model(way, policy, calls, audited):
+    in_json = [call for call in calls if math.nan not in call[-1].values()]
+    check_against_the_model(way, policy, in_json, audited)
 
 
 @settings(max_examples=60)
@@ -148,4 +175,7 @@ def test_another_rule_admits_nothing_more(policy, rule, calls):
 def test_file_code_and_decorators_agree(policy, calls):
     from_file = verdicts(forms.in_file, policy, calls)
     assert verdicts(forms.in_code, policy, calls) == from_file
-    assert verdicts(forms.in_decorators, policy, calls, TOOLS) == from_file
+    guard, handlers = forms.in_decorators(
+        *policy, TOOLS, clock=(clock := Clock()), approver=only_ann
+    )
+    assert asyncio.run(play(ways.calling(guard, handlers), clock, calls)) == from_file

@@ -1,0 +1,118 @@
+"""Every way in to a guard, behind one interface.
+
+A way takes a guard, the names of some tools and a schema for them, and gives
+`call(tool, arguments, caller)`, which returns the verdict's code and `retry_after`.
+"""
+
+import contextlib
+from typing import Any
+
+import pytest
+
+import peers
+from mcpguard import PolicyViolation
+
+CALLERS = ["ann", "bob"]
+ALLOWED = "allowed", None
+OPEN = {"type": "object"}
+
+
+@contextlib.asynccontextmanager
+async def authorize(guard, tools, schema=OPEN):
+    async def call(tool, arguments, caller="ann", **options):
+        decision = await guard.authorize(tool, arguments, caller=caller, schema=schema, **options)
+        return decision.code, decision.retry_after
+
+    yield call
+
+
+@contextlib.asynccontextmanager
+async def decorator(guard, tools, schema=OPEN):
+    handlers = {tool: guard.protect(tool)(_handler(schema, open_ended=True)) for tool in tools}
+    yield calling(guard, handlers)
+
+
+@contextlib.asynccontextmanager
+async def client(guard, tools, schema=OPEN):
+    async with _connections(_lowlevel(tools, schema)) as connections:
+        for caller, peer in connections.items():
+            guard.wrap(peer.client, caller=caller)
+        yield _sending(connections, [])
+
+
+@contextlib.asynccontextmanager
+async def server(guard, tools, schema=OPEN):
+    async with _served(guard, _lowlevel(tools, schema)) as call:
+        yield call
+
+
+@contextlib.asynccontextmanager
+async def decorator_on_server(guard, tools, schema=OPEN):
+    """The call is seen three times: on the wire, at the server's dispatch, and by the handler."""
+    target = peers.Server("s")
+    for tool in tools:
+        target.add_tool(guard.protect(tool)(_handler(schema, open_ended=False)), name=tool)
+    async with _served(guard, target) as call:
+        yield call
+
+
+IN_PROCESS = [authorize, decorator]
+ON_THE_WIRE = [client, server, decorator_on_server]
+each_way = pytest.mark.parametrize("way", IN_PROCESS + ON_THE_WIRE)
+
+
+def calling(guard, handlers):
+    async def call(tool, arguments, caller="ann"):
+        try:
+            with guard.as_caller(caller):
+                await handlers[tool](**arguments)
+        except PolicyViolation as violation:
+            return violation.decision.code, violation.decision.retry_after
+        return ALLOWED
+
+    return call
+
+
+def _handler(schema, open_ended):
+    """A function that has the schema's arguments, and takes any value for each."""
+    parameters = [f"{name}: Any = None" for name in schema.get("properties", ())]
+    if open_ended:
+        parameters.append("**more")
+    scope = {"Any": Any, "__name__": __name__}
+    exec(f"async def handler({', '.join(parameters)}): return 'ran'", scope)
+    return scope["handler"]
+
+
+def _lowlevel(tools, schema):
+    async def run(name, arguments):
+        return "ran"
+
+    return peers.lowlevel_server([[{"name": tool, "inputSchema": schema} for tool in tools]], run)
+
+
+@contextlib.asynccontextmanager
+async def _served(guard, target):
+    senders = []
+    guard.wrap(target, caller=lambda context: senders[-1])
+    async with _connections(target) as connections:
+        yield _sending(connections, senders)
+
+
+@contextlib.asynccontextmanager
+async def _connections(target):
+    """One for each caller, so that a count for the session is one for the caller, in every way."""
+    async with contextlib.AsyncExitStack() as stack:
+        yield {name: await stack.enter_async_context(peers.connect(target)) for name in CALLERS}
+
+
+def _sending(connections, senders):
+    async def call(tool, arguments, caller="ann"):
+        senders.append(caller)
+        result = await connections[caller].call(tool, **arguments)
+        if peers.code(result) == "ok":
+            return ALLOWED
+        assert peers.code(result) != "error", result
+        decision = result["_meta"]["mcpguard/decision"]
+        return decision["code"], decision.get("retry_after")
+
+    return call
