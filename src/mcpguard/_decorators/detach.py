@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+from collections import ChainMap, UserDict, deque
+from types import MappingProxyType
 from typing import Any
 
 import pydantic
@@ -10,8 +12,8 @@ from .._conditions.arguments import MAX_DEPTH
 
 
 def detached(value: object) -> object:
-    """Containers, models and dataclasses are copied, and keep their types. Any other object, such
-    as a client or a lock, stays itself: no rule can read it, and `deepcopy` might fail on it."""
+    """Python's containers, models and dataclasses are copied, and keep their types. Any other
+    object, such as a client or a lock, stays itself: `deepcopy` might fail on it."""
     return _copy(value, MAX_DEPTH, {})
 
 
@@ -29,10 +31,13 @@ def _copy(value: Any, depth: int, copies: dict[int, object]) -> object:
         twin = copies[id(value)] = getattr(value, "_make", type(value))(items)
     elif isinstance(value, set):
         twin = copies[id(value)] = copy.copy(value)
-    elif isinstance(value, list):
+    elif isinstance(value, list | deque):
         twin = copies[id(value)] = copy.copy(value)
-        twin[:] = [inner(item) for item in value]
-    elif isinstance(value, dict):
+        twin.clear()
+        twin.extend([inner(item) for item in value])
+    elif type(value) in (ChainMap, MappingProxyType):  # a copy would be a view of the same dicts
+        twin = copies[id(value)] = type(value)({key: inner(item) for key, item in value.items()})
+    elif isinstance(value, dict | UserDict):
         twin = copies[id(value)] = copy.copy(value)
         twin.update({key: inner(item) for key, item in value.items()})
     elif isinstance(value, pydantic.BaseModel):

@@ -131,7 +131,7 @@ def _guarding(handler: Handler) -> Function:
         if not running.arrives_at(decorated):  # the running tool makes a call of its own
             connection = _HandlerConnection(signature, outer.route.connection)
             return None, decorated.name, route_on(connection, (decorated,))
-        from_server = next(layers(running.function), None) is guarded
+        from_server = running.dispatched and next(layers(running.function), None) is guarded
         connection = _HandlerConnection(signature, outer.route.connection, from_server)
         return outer, outer.tool, route_on(connection, outer.route.decorated)
 

@@ -12,14 +12,14 @@ from typing import Annotated, Any
 import pydantic
 from pydantic.fields import FieldInfo
 
-from .._conditions.arguments import SCALARS, Arguments, alias_of
+from .._conditions.arguments import SCALARS, Arguments, alias_of, unpacked
 from .._conditions.paths import Path, Schema
 from .._engine.plan import FLAG_DESCRIPTION
 from .._text import embedded_json
 from .._values import PolicyError
 from .hosts import is_hosts_own
 
-_JSON_DATA = (str, int, float, bool, list, dict)
+_PLAIN_DATA = (str, int, float, bool, list, dict, tuple, set, frozenset)
 _NO_SCHEMA = pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation
 
 # Unvalidated, so that "yes" reaches the rule as it was sent.
@@ -105,8 +105,11 @@ class Signature:
         """What a server would make of these arguments, by the function's types and defaults."""
         try:
             model = self._model.model_validate(sent)
-        except pydantic.ValidationError:  # the SDK also reads lists and objects out of JSON text
-            model = self._model.model_validate({n: _parsed(value) for n, value in sent.items()})
+        except pydantic.ValidationError as error:
+            # The SDK also reads lists and objects out of JSON text.
+            unfit = {problem["loc"][0] for problem in error.errors()}
+            parsed = {name: _parsed(value) for name, value in sent.items() if name in unfit}
+            model = self._model.model_validate(sent | parsed)
         values = dict(zip(self.names, vars(model).values(), strict=True))
         for name, parameter in self._own.items():
             listed = self.aliases.get(name, name)
@@ -158,9 +161,13 @@ class Signature:
         return False
 
     def _is_argument(self, name: str, value: object) -> bool:
-        if name in self._named_as_injected:  # a guess, and no host injects plain data
-            return type(value) in _JSON_DATA
-        return name not in self._injected
+        if name not in self._named_as_injected:
+            return name not in self._injected
+        if type(value) in _PLAIN_DATA:  # the name is a guess, and no host injects plain data
+            return True
+        if name in ("self", "cls") or is_hosts_own(type(value)):
+            return False
+        return unpacked(value) is not value  # a rule can read it
 
     @functools.cached_property
     def _model(self) -> type[pydantic.BaseModel]:

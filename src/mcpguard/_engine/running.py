@@ -17,6 +17,8 @@ class Running:
     """The function that the server will call with it."""
     serving: bool = False
     """Whether a wrapped server is still at work on it. A task may outlive the call."""
+    dispatched: bool = False
+    """Whether it is past the server's middleware, which might call that function itself."""
     passed: tuple[Hashable, ...] = ()
 
     def arrives_at(self, place: Hashable) -> bool:
