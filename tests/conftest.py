@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from hypothesis import settings
 
@@ -12,3 +14,14 @@ settings.load_profile("quick")
 @pytest.fixture
 def clock():
     return Clock()
+
+
+@pytest.fixture
+def logged(caplog):
+    """The events of one name that the standard logger has had so far."""
+
+    def events(name):
+        lines = [record.getMessage() for record in caplog.records if record.name == "mcpguard"]
+        return [event for event in map(json.loads, lines) if event["event"] == name]
+
+    return events

@@ -118,7 +118,9 @@ def server_with_auth():
 @contextlib.asynccontextmanager
 async def serve(server, stateless=False):
     """Serve over HTTP on a free loopback port, and give the URL."""
-    if MCP2:
+    if hasattr(server, "http_app"):  # FastMCP's
+        app = server.http_app(stateless_http=stateless)
+    elif MCP2:
         app = server.streamable_http_app(stateless_http=stateless)
     else:
         server.settings.stateless_http = stateless
@@ -146,16 +148,17 @@ class _Uvicorn(uvicorn.Server):
         await self.done.wait()
 
 
-def lowlevel_server(pages, call):
+def lowlevel_server(pages, call, cursors=None):
     """`pages` are lists of tool names or wire tools; `call(name, arguments)` returns text."""
 
     def page(params):
-        number = int(params.cursor) if params and params.cursor else 0
+        names = cursors or [None, *map(str, range(1, len(pages)))]
+        number = names.index(params.cursor if params else None)
         tools = [
             {"name": tool, "inputSchema": {"type": "object"}} if isinstance(tool, str) else tool
             for tool in pages[number]
         ]
-        cursor = str(number + 1) if number + 1 < len(pages) else None
+        cursor = names[number + 1] if number + 1 < len(pages) else None
         return types.ListToolsResult.model_validate({"tools": tools, "nextCursor": cursor})
 
     async def run(name, arguments):

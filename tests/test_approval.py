@@ -195,3 +195,49 @@ def test_what_a_person_sees_is_escaped_and_masked():
 def test_when_must_be_a_function():
     with pytest.raises(PolicyError, match="function"):
         Guard().tools("pay").require_approval(60)
+
+
+@pytest.mark.parametrize(("answer", "words"), [(False, "was declined"), (None, "got none")])
+async def test_a_no_is_told_from_no_answer(answer, words):
+    assert words in (await needing(lambda call: answer).authorize("pay")).message
+
+
+async def test_callers_that_flood_the_places_leave_some_for_another():
+    guard, waiting = needing(desk := Desk(), timeout=None), []
+    for caller in "ann", "bob":
+        flood = [guard.authorize("pay", caller=caller) for _ in range(MAX_WAITING + 1)]
+        waiting += map(asyncio.create_task, flood)
+        assert (await waiting[-1]).code == "approval_unavailable"
+    other = asyncio.create_task(guard.authorize("pay", caller="cy"))
+    await anyio.wait_all_tasks_blocked()
+    desk.open.set()
+    assert await other
+    await asyncio.gather(*waiting)
+    assert sum(call.caller == "bob" for call in desk.calls) == MAX_WAITING // 2
+    assert await guard.authorize("pay", caller="ann")
+
+
+async def test_sync_approvers_that_never_return_take_a_bounded_number_of_threads():
+    stuck, release = [], threading.Event()
+
+    def approver(call):
+        if call.caller == "ann":
+            stuck.append(threading.current_thread())
+            release.wait()
+        return True
+
+    guard = needing(approver, timeout=0.05)
+    guard.tools("patient").require_approval()
+    try:
+        codes = set()
+        while "approval_unavailable" not in codes and len(stuck) <= MAX_WAITING:
+            calls = [guard.authorize("pay", caller="ann") for _ in range(100)]
+            codes |= {decision.code for decision in await asyncio.gather(*calls)}
+        assert codes == {"approval_timeout", "approval_unavailable"}
+        assert len(stuck) <= MAX_WAITING
+        assert await guard.authorize("patient", caller="bob")
+    finally:
+        release.set()
+    with anyio.fail_after(30):
+        while not await guard.authorize("patient", caller="ann"):
+            await anyio.sleep(0.01)

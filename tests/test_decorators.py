@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import asyncio
+import collections
 import dataclasses
 import enum
 import functools
+import gc
 import inspect
 import json
 import pickle
 import threading
+import types
+import weakref
 from typing import Annotated
 
 import pytest
 from pydantic import BaseModel, Field
 
+from adapters.makes import each_make, opened
 from mcpguard import Guard, PolicyError, PolicyViolation
 from peers import Context, Server, code, connect, each_era, lowlevel_server, text
 
@@ -325,3 +331,120 @@ async def test_a_low_level_server_that_dispatches_to_a_decorated_function_charge
     server = guard.wrap(lowlevel_server([["stop"]], lambda name, arguments: stop()))
     async with connect(server) as peer:
         assert [await peer.code("stop") for _ in range(3)] == ["ok", "ok", "rate_limited"]
+
+
+@pytest.mark.parametrize("catches", ["retries", "gives up", "answers"])
+@each_make
+async def test_another_decorator_can_catch_a_violation(make, catches):
+    events, ran, server = [], [], make("s")
+    guard = Guard(audit=events.append)
+
+    def doubling(function):
+        @functools.wraps(function)
+        async def wrapper(size):
+            try:
+                return await function(size=size * 2)
+            except PolicyViolation:
+                if catches == "answers":
+                    return "left alone"
+                return await function(size=size if catches == "retries" else size * 3)
+
+        return wrapper
+
+    @server.tool()
+    @doubling
+    @guard.require("args.size", "lte", 10)
+    @guard.quota(2, "day")
+    async def grow(size: int) -> str:
+        ran.append(size)
+        return "grown"
+
+    async with opened(guard.wrap(server)) as peer:
+        results = [await peer.call("grow", size=8) for _ in range(3)]
+    expected = "invalid_arguments" if catches == "gives up" else "ok"
+    assert [code(result) for result in results] == [expected, expected, "rate_limited"]
+    assert ran == ([8, 8] if catches == "retries" else [])
+    outcome = "refused" if catches == "gives up" else "ok"
+    assert [event["outcome"] for event in events] == [outcome, outcome, "refused"]
+
+
+class Batch(BaseModel):
+    ids: list[int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    ids: list[int]
+
+
+# How a list of ids is passed, the path to its items, and how the handler reads it.
+HOLDERS = {
+    "list": (lambda ids: ids, "args.x.*", lambda x: x),
+    "dict": (lambda ids: {"ids": ids}, "args.x.ids.*", lambda x: x["ids"]),
+    "tuple": (lambda ids: (ids,), "args.x.*.*", lambda x: x[0]),
+    "model": (lambda ids: Batch.model_construct(ids=ids), "args.x.ids.*", lambda x: x.ids),
+    "dataclass": (Job, "args.x.ids.*", lambda x: x.ids),
+    "deque": (lambda ids: collections.deque([ids]), "args.x.*.*", lambda x: x[0]),
+    "mapping": (lambda ids: collections.UserDict(ids=ids), "args.x.ids.*", lambda x: x["ids"]),
+    "chain": (lambda ids: collections.ChainMap({"ids": ids}), "args.x.ids.*", lambda x: x["ids"]),
+    "view": (lambda ids: types.MappingProxyType({"ids": ids}), "args.x.ids.*", lambda x: x["ids"]),
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+@pytest.mark.parametrize("passed", ["by position", "by name"])
+@pytest.mark.parametrize("rule", ["decorator", "by name", "function"])
+async def test_a_handler_that_has_started_keeps_what_was_checked(holder, passed, rule):
+    (hold, path, read), guard = HOLDERS[holder], Guard()
+    started, appended = asyncio.Event(), asyncio.Event()
+
+    async def stop(x):
+        started.set()
+        await appended.wait()
+        return type(x), list(read(x))
+
+    if rule == "by name":
+        guard.tools("stop").deny_if(path, "eq", 105)
+    elif rule == "function":
+        guard.tools("stop").validate(lambda call: "105" not in str(call.arguments))
+    stop = (guard.deny_if(path, "eq", 105) if rule == "decorator" else guard.protect())(stop)
+
+    value = hold(ids := [1])
+    running = asyncio.create_task(stop(x=value) if passed == "by name" else stop(value))
+    await asyncio.wait_for(started.wait(), 10)
+    ids.append(105)
+    appended.set()
+    assert await running == (type(value), [1])
+    assert await verdict(stop(value)) != "ok"
+
+
+async def test_an_object_that_no_rule_can_read_reaches_the_handler_itself():
+    guard, lock = Guard(), threading.Lock()
+
+    @guard.require("args.options.n", "lt", 5)
+    async def act(options):
+        return options["lock"]
+
+    assert await act({"n": 1, "lock": lock}) is lock
+
+
+async def test_a_function_that_is_made_for_each_request_is_freed_and_its_count_goes_on():
+    guard, made = Guard(), []
+
+    async def request():
+        session = Disk(0)
+
+        @guard.quota(20, "day")
+        @passing_through
+        @guard.validate(lambda call: session.size == 0)
+        async def act(n: int) -> int:
+            return session.size
+
+        made.extend([weakref.ref(act), weakref.ref(session)])
+        return await verdict(act(n=1))
+
+    assert [await request() for _ in range(21)] == ["ok"] * 20 + ["rate_limited"]
+    gc.collect()
+    guard.protect("later")(lambda: None)  # the rules of what is gone are dropped at the next edit
+    gc.collect()
+    assert [reference() for reference in made] == [None] * 42

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import multiprocessing
 import threading
 
 import anyio
@@ -155,3 +156,31 @@ def test_no_call_sees_half_of_a_policy(tmp_path):
 def test_tools_needs_a_name():
     with pytest.raises(PolicyError, match="needs a name"):
         Guard().tools()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_can_edit_the_policy_though_a_thread_was_editing_it_at_the_fork(tmp_path):
+    guard = Guard.from_file(write(tmp_path / "p.json", a={"action": "deny"}))
+    editing, forked = threading.Event(), threading.Event()
+
+    def stall():
+        editing.set()
+        forked.wait()
+        return int
+
+    def in_child():
+        guard.tools("b").deny()
+        guard.reload()
+        assert [bool(anyio.run(guard.authorize, tool)) for tool in "abc"] == [False, False, True]
+
+    # An annotation is evaluated in the middle of the edit that a decorator makes.
+    scope = {"stall": stall}
+    exec("def slow(n: 'stall()'): ...", scope)
+    (thread := threading.Thread(target=guard.deny(), args=[scope["slow"]])).start()
+    editing.wait()
+    (child := multiprocessing.get_context("fork").Process(target=in_child)).start()
+    forked.set()
+    thread.join()
+    child.join(20)
+    child.kill()
+    assert child.exitcode == 0

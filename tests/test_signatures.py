@@ -2,7 +2,9 @@
 
 import dataclasses
 import enum
-from typing import Annotated
+import inspect
+from pathlib import Path
+from typing import Annotated, Any
 
 import pydantic.dataclasses
 import pytest
@@ -209,3 +211,92 @@ async def test_a_rule_by_name_may_use_either_name_of_a_parameter():
     await stop(vmid=200)
     with pytest.raises(PolicyViolation):
         await stop(vmid=105)
+
+
+async def outcome(call):
+    try:
+        await call
+    except PolicyViolation as violation:
+        return violation.decision.code
+    return "ok"
+
+
+async def bare(tool_context=None): ...
+async def vague(tool_context: Any = None): ...
+async def unimported(tool_context: "Unimported" = None): ...  # noqa: F821
+async def typed(tool_context: str | list | None = None): ...
+async def unbound(self=None): ...
+
+
+@pytest.mark.parametrize("function", [bare, vague, unimported, typed, unbound])
+@pytest.mark.parametrize("value", ["prod", ["prod"], ("prod",), {"prod"}], ids=repr)
+async def test_data_is_judged_though_its_parameter_has_a_name_that_hosts_fill_in(function, value):
+    guard, (name,) = Guard(), inspect.signature(function).parameters
+    guard.tools("act").deny_if(f"args.{name}", "contains", "prod")
+    act = guard.protect("act")(function)
+    assert await outcome(act(value)) == "denied"
+    assert await outcome(act(**{name: value})) == "denied"
+    assert await outcome(act("test")) == "ok"
+
+
+@pytest.mark.parametrize(
+    "value", [Path("prod"), enum.Enum("Stage", {"LIVE": "prod"}).LIVE], ids=str
+)
+async def test_so_is_any_value_of_a_tool_context_that_a_rule_can_read(value):
+    guard = Guard()
+    guard.tools("bare").deny_if("args.tool_context", "eq", "prod")
+    assert await outcome(guard.protect()(bare)(value)) == "denied"
+
+
+async def test_a_hosts_object_under_such_a_name_is_no_argument():
+    events = []
+    act = Guard(audit=events.append).validate()(bare)
+    assert await outcome(act(tool_context=object())) == "ok"
+    assert events[0]["argument_names"] == []
+
+
+each_verb = pytest.mark.parametrize(
+    ("verb", "op", "refusal"),
+    [("deny_if", "eq", "denied"), ("require", "neq", "invalid_arguments")],
+)
+
+
+class Spec(BaseModel):
+    vmid: int
+
+
+@dataclasses.dataclass
+class PlainSpec:
+    vmid: int
+
+
+class SpecDict(TypedDict):
+    vmid: int
+
+
+@pytest.mark.parametrize("kind", [Spec, PlainSpec, SpecDict])
+@pytest.mark.parametrize("path", ["args.vmid", "args.spec.vmid"])
+@each_verb
+async def test_a_rule_by_name_reads_the_fields_of_a_lone_model(kind, path, verb, op, refusal):
+    """Pydantic AI lists them in its place. That is not imported here, and need not be."""
+    guard = Guard()
+    getattr(guard.tools("stop"), verb)(path, op, 105)
+
+    @guard.protect()
+    async def stop(spec: kind) -> None: ...
+
+    assert [await outcome(stop(kind(vmid=vmid))) for vmid in (105, 1)] == [refusal, "ok"]
+
+
+@each_verb
+async def test_so_it_does_on_a_wrapped_server(verb, op, refusal):
+    guard, server = Guard(), Server("s")
+    getattr(guard.tools("stop"), verb)("args.vmid", op, 105)
+
+    @server.tool()
+    @guard.protect()
+    async def stop(spec: Spec) -> None: ...
+
+    async with connect(guard.wrap(server)) as peer:
+        assert await peer.code("stop", spec={"vmid": 105}, vmid=1) == refusal
+        assert await peer.code("stop", spec={"vmid": 1}) == "ok"

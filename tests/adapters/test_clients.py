@@ -220,13 +220,6 @@ async def test_options_of_the_other_side_are_errors():
             Guard().wrap(peer.client, caller=lambda context: "someone")
 
 
-def test_a_private_name_that_has_moved_fails_at_wrap():
-    server, _ = lab()
-    del server._tool_manager
-    with pytest.raises(TypeError, match="has no '_tool_manager"):
-        Guard().wrap(server)
-
-
 def test_a_patched_method_that_would_go_round_the_guard_fails_at_wrap():
     group = ClientSessionGroup()
     group.call_tool = group.call_tool
@@ -237,3 +230,31 @@ def test_a_patched_method_that_would_go_round_the_guard_fails_at_wrap():
 async def test_importing_the_package_imports_no_client_or_framework():
     script = "import sys, mcpguard; print(*{'mcp', 'fastmcp', 'click'} & set(sys.modules))"
     assert (await anyio.run_process([sys.executable, "-c", script])).stdout.strip() == b""
+
+
+@pytest.mark.parametrize("held", ["client", "session"])
+async def test_a_client_learns_the_schemas_again_when_told_that_the_list_has_changed(held):
+    guard, server, told = Guard(), peers.Server("s"), anyio.Event()
+    guard.tools("work").validate()
+
+    def before(old: int) -> None: ...
+    def after(new: int) -> None: ...
+
+    @server.tool()
+    async def upgrade(ctx: peers.Context) -> None:
+        server.remove_tool("work")
+        server.add_tool(after, name="work")
+        await ctx.session.send_tool_list_changed()
+
+    async def own_handler(message):
+        told.set()
+
+    server.add_tool(before, name="work")
+    async with connect(server, "legacy", message_handler=own_handler) as peer:
+        guard.wrap(getattr(peer, held))
+        assert await peer.code("work", old=1) == "ok"
+        await peer.call("upgrade")
+        with anyio.fail_after(10):
+            await told.wait()
+        assert await peer.code("work", new=1) == "ok"
+        assert await peer.code("work", old=1) == "invalid_arguments"

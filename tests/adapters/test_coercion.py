@@ -3,12 +3,11 @@
 import asyncio
 import json
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-import peers
+from adapters.makes import each_make
 from mcpguard import Guard
 from peers import connect
 
@@ -41,11 +40,7 @@ CASES = {
 }
 
 
-def fastmcp_server(name):
-    return pytest.importorskip("fastmcp").FastMCP(name)
-
-
-@pytest.mark.parametrize("make", [peers.Server, fastmcp_server])
+@each_make
 def test_what_is_admitted_satisfies_the_rule_in_the_handler(make):
     guard, server, received = Guard(), make("s"), []
     for name, (kind, verb, *condition, holds) in CASES.items():

@@ -1,6 +1,8 @@
 """A wrapped server asks a person through the client. Over loopback HTTP throughout."""
 
 import contextlib
+import gc
+import tracemalloc
 
 import anyio
 import pytest
@@ -248,3 +250,47 @@ async def test_a_nested_call_is_asked_about_where_the_protocol_allows(era):
     async with serve(guard.wrap(server)) as url, agent(url, None, era) as peer:
         result = await peer.call("cleanup")
     assert (code(result), len(ran)) == (("ok", 1) if era == "legacy" else ("error", 0))
+
+
+@each_era
+@pytest.mark.parametrize(
+    "answer", [{"action": "decline"}, {"action": "accept", "content": {"approve": False}}]
+)
+async def test_the_model_is_told_that_a_person_declined(era, answer):
+    async with (
+        asking(Guard()) as (url, _),
+        agent(url, era=era, elicitation_callback=person(answer)) as peer,
+    ):
+        assert "was declined" in peers.text(await peer.call("destroy", vmid=1))
+
+
+@needs_mcp2
+async def test_a_question_that_lapses_is_logged_though_no_other_call_comes(clock):
+    events, written = [], anyio.Event()
+    guard = Guard(clock=clock, audit=lambda event: (events.append(event), written.set()))
+    async with asking(guard) as (url, ran), agent(url) as peer:
+        state, yes = await question(peer)
+        clock.advance(301)
+        with anyio.fail_after(10):
+            await written.wait()
+        assert [(event["code"], event["outcome"]) for event in events] == [(None, "cancelled")]
+        assert code(await peer.round("destroy", ARGUMENTS, state, yes)) == "approval_timeout"
+    assert ([event["outcome"] for event in events], ran) == (["cancelled", "refused"], [])
+
+
+@needs_mcp2
+async def test_questions_that_nobody_answers_keep_no_arguments():
+    size, count = 200_000, 20
+    guard, (server, _) = Guard(audit=lambda event: None, audit_args=["args.vmid"]), lab()
+    guard.tools("destroy").require_approval()
+    async with guard, peers.connect(guard.wrap(server), elicitation_callback=person()) as peer:
+        await question(peer)
+        tracemalloc.start()
+        try:
+            for n in range(count):
+                await peer.round("destroy", {"vmid": n, "note": f"{n:<{size}}"})
+            gc.collect()
+            held, _ = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert held < size * count / 4

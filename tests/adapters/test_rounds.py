@@ -1,5 +1,6 @@
 """A tool that takes several rounds of its own."""
 
+import anyio
 import pytest
 from mcp import types
 
@@ -109,3 +110,15 @@ async def test_it_is_charged_once_where_nothing_is_logged_or_asked(side):
         await peer.tools()
         assert [await peer.code("ask", n=1) for _ in range(2)] == ["ok", "rate_limited"]
     assert len(seen) == 3
+
+
+async def test_a_round_that_is_abandoned_is_logged_once_when_it_lapses(side, clock):
+    events, written, (server, _) = [], anyio.Event(), interview(3)
+    guard = Guard(clock=clock, audit=lambda event: (events.append(event), written.set()))
+    async with guard, guarded(guard, server, side, elicitation_callback=person()) as peer:
+        await peer.round("ask", {}, (await peer.round("ask", {}))["requestState"])
+        assert events == []
+        clock.advance(601)
+        with anyio.fail_after(10):
+            await written.wait()
+    assert [(event["code"], event["outcome"]) for event in events] == [("allowed", "cancelled")]

@@ -274,3 +274,41 @@ async def test_resources_and_prompts_pass_through(side, era):
     server.resource("note://a", name="a")(lambda: "a note")
     async with guarded(Guard(default="deny"), server, side, era) as peer:
         assert wire(await peer.client.read_resource("note://a"))["contents"][0]["text"] == "a note"
+
+
+async def echo(name, arguments):
+    return name
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("mcp__git__push", "push"),
+        ("git_push", "push"),
+        ("git.pu*", "push"),
+        ("mcp__git__*", "git_log"),
+        ("git_log", None),
+        ("push", None),
+        ("pull", None),
+        ("vm_*", None),
+    ],
+)
+async def test_a_name_with_a_hosts_prefix_is_warned_of_once(side, era, logged, written, meant):
+    guard = Guard()
+    guard.tools(written).deny().quota(1, "day")
+    server = lowlevel_server([["push", "log"], ["git_log"]], echo)
+    async with guarded(guard, server, side, era) as peer:
+        await peer.tools()
+        assert logged("prefixed_name") == []  # a later page may have that very name
+        for _ in range(2):
+            await peer.session.list_tools(params=types.PaginatedRequestParams(cursor="1"))
+    warnings = [(event["name"], event["tool"]) for event in logged("prefixed_name")]
+    assert warnings == ([(written, meant)] if meant else [])
+
+
+async def test_a_schema_is_found_behind_an_empty_cursor(side, era):
+    guard = Guard()
+    guard.tools("b").validate()
+    server = lowlevel_server([["a"], ["b"]], echo, cursors=[None, ""])
+    async with guarded(guard, server, side, era) as peer:
+        assert await peer.code("b") == "ok"

@@ -314,3 +314,28 @@ def test_what_is_no_tool_list(listing, text):
 def test_lint_does_not_import_mcp():
     code = "import sys, mcpguard; mcpguard.Guard().lint([]); sys.exit('mcp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("op", "value", "text"),
+    [
+        ("eq", "${PROD_DB}", "${PROD_DB}"),
+        ("in", ["a", "{{ prod }}"], "{{ prod }}"),
+        ("within", "/home/${USER}/.ssh", "${USER}"),
+    ],
+)
+@pytest.mark.parametrize("form", ["file", "code", "decorator"])
+def test_a_placeholder_is_a_finding_and_a_warning_at_load(form, op, value, text, logged):
+    entries = {"get": rule("deny_if", ("args.name", op, value))} if form == "file" else {}
+    guard = Guard.from_dict({"version": "1", "default": "allow", "tools": entries})
+
+    def get(name): ...
+
+    if form == "code":
+        guard.tools("get").deny_if("args.name", op, value)
+    elif form == "decorator":
+        get = guard.deny_if("args.name", op, value)(get)
+    (warning,) = logged("placeholder_not_expanded")
+    catalog = [{"name": "get", "inputSchema": {"properties": {"name": {"type": "string"}}}}]
+    found = only(guard.lint(catalog), "placeholder", text, "not expanded")
+    assert (warning["text"], warning["rule"]) == (text, found.rule)

@@ -3,7 +3,7 @@
 import pytest
 
 from mcpguard import Guard
-from policy.helpers import DENIED, INVALID, LIMITED, OK, SAMPLES, code, codes, error_of
+from policy.helpers import DENIED, INVALID, LIMITED, OK, SAMPLES, code, codes, entry, error_of
 
 EUR = {"currency": "eur"}
 
@@ -80,3 +80,27 @@ def counted(path="state.t.c", op="lt", value=5, **state):
 )
 def test_what_cannot_be_translated_is_an_error(tools, words):
     assert words in error_of(Guard.from_dict, {"version": "1", "tools": tools})
+
+
+async def test_an_increment_of_zero_counts_one():
+    guard = Guard.from_dict({"version": "1", "tools": counted(op="lte", value=2, increment=0)})
+    assert await codes(guard, {}, {}, {}) == [OK, OK, LIMITED]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "in_ascii", "beyond"),
+    [
+        (r"^\w+$", "abc_1", "abç"),
+        (r"^\d+$", "105", "\u0661\u0660\u0665"),
+        (r"^a\sb$", "a b", "a\u00a0b"),
+        (r"^[\w.-]+$", "a.b", "é.b"),
+        (r"^\W$", "-", None),
+    ],
+)
+async def test_classes_hold_only_ascii_in_these_files_alone(pattern, in_ascii, beyond):
+    conditions = [{"path": "args.a", "op": "regex", "value": pattern}]
+    theirs = Guard.from_dict({"version": "1", "tools": rule(conditions=conditions)})
+    ours = Guard.from_dict(entry(require=[{"conditions": conditions}]))
+    calls = {"a": in_ascii}, {"a": beyond or "é"}
+    assert await codes(theirs, *calls) == [OK, INVALID if beyond else OK]
+    assert await codes(ours, *calls) == [OK, OK if beyond else INVALID]

@@ -1,5 +1,4 @@
 import asyncio
-import json
 import types
 
 import pytest
@@ -124,17 +123,6 @@ def time(anywhere):
 @pytest.fixture
 def desk(store):
     return Desk(store)
-
-
-@pytest.fixture
-def logged(caplog):
-    """The events of one name that the standard logger has had so far."""
-
-    def events(name):
-        lines = [record.getMessage() for record in caplog.records if record.name == "mcpguard"]
-        return [event for event in map(json.loads, lines) if event["event"] == name]
-
-    return events
 
 
 @pytest.fixture

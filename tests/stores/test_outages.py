@@ -5,8 +5,13 @@ import contextlib
 
 import anyio
 import pytest
+from mcp import types
 
+import peers
+import ways
 from redis_servers import wait_until
+from support import needs_mcp2
+from ways import each_way
 
 YES, NO, DOWN = "allowed", "rate_limited", "storage_unavailable"
 TIMEOUT = 30
@@ -257,3 +262,58 @@ async def test_closing_lets_calls_finish_and_leaves_no_connection(start_redis, c
     assert sum(map(bool, await asyncio.gather(*calls))) == 200
     wait_until(lambda: len(server.client.client_list()) == 1)
     assert await codes(guard, 1) == [NO]  # it connects again
+
+
+@each_mode
+@each_way
+async def test_an_event_says_that_its_call_ran_uncounted(start_redis, connected, way, mode):
+    events, server = [], start_redis()
+    guard = await connected(server.url, on_storage_error=mode, audit=events.append)
+    async with way(guard, ["reboot", "status"]) as call:
+        await call("reboot", {})
+        server.kill()
+        await call("reboot", {})
+        await call("status", {})
+    assert [(event["code"], event.get("counted")) for event in events[1:]] == [
+        (YES, None),
+        (MEANWHILE[mode][0], False if mode == "allow" else None),
+        (YES, None),
+    ]
+
+
+async def cancel_at_reply(relay, call):
+    """Cancel a call while it waits for a reply from Redis."""
+    relay.holding = True
+    waiting = asyncio.create_task(call)
+    reply = await relay.held.get()
+    relay.holding = False
+    waiting.cancel()
+    await asyncio.wait([waiting])
+    await anyio.wait_all_tasks_blocked()
+    reply.set()
+
+
+@pytest.mark.parametrize("way", [ways.authorize, ways.decorator, ways.client])
+async def test_a_call_that_is_cancelled_while_it_is_charged_has_one_event(relay, connected, way):
+    events = []
+    guard = await connected(relay.url, audit=events.append)
+    async with guard, way(guard, ["reboot"]) as call:
+        await cancel_at_reply(relay, call("reboot", {}))
+    assert [(event["code"], event["outcome"]) for event in events[1:]] == [(None, "cancelled")]
+
+
+@needs_mcp2
+@pytest.mark.parametrize("waits_for", ["a ticket", "its claim"])
+async def test_so_has_one_that_is_cancelled_between_rounds(relay, connected, waits_for):
+    events, server = [], peers.Server("s")
+
+    @server.tool()
+    async def ask() -> types.InputRequiredResult:
+        return types.InputRequiredResult(request_state="own")
+
+    guard = await connected(relay.url, audit=events.append)
+    async with guard, peers.guarded(guard, server, "client") as peer:
+        state = (await peer.round("ask", {}))["requestState"] if waits_for == "its claim" else None
+        await cancel_at_reply(relay, peer.round("ask", {}, state))
+        assert [(event["code"], event["outcome"]) for event in events[1:]] == [(YES, "cancelled")]
+    assert len(events) == 2

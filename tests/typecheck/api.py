@@ -39,3 +39,19 @@ async def use(session: ClientSession) -> None:
     await suspend("1")  # type: ignore[arg-type]
     await count()  # type: ignore[call-arg]
     guard.tools("a").quota(1, "day", scope="everyone")  # type: ignore[arg-type]
+
+
+def misspell(decision: Decision) -> None:
+    Guard(shadwo=True)  # type: ignore[call-arg]
+    Guard(default="dney")  # type: ignore[arg-type]
+    Guard(on_storage_error="ignore")  # type: ignore[arg-type]
+    Guard.from_file("policy.yaml", shadwo=True)  # type: ignore[call-arg]
+    Guard.from_file("policy.yaml", default="deny")  # type: ignore[call-arg]
+    Guard.from_file("policy.yaml", on_storage_error="ignore")  # type: ignore[arg-type]
+    Guard.from_dict({}, aprover=approver)  # type: ignore[call-arg]
+    guard.wrap(server, on_refusal="throw")  # type: ignore[arg-type]
+    guard.require("args.n", "lte", 5, optinal=True)  # type: ignore[call-arg]
+    guard.require("args.n", "le", 5)  # type: ignore[arg-type]
+    guard.tools("a").deny_if("args.n", "equals", 5)  # type: ignore[arg-type]
+    print(decision.code == "rate_limited")
+    print(decision.code == "ratelimited")  # type: ignore[comparison-overlap]
