@@ -16,20 +16,21 @@ def choice(*values):
 
 
 CONFIRM = "Requires confirm=true."
+NAME = {"type": "string", "pattern": "^[a-z0-9]+$"}
 
 MACHINES = [
     tool("vm_list", "List machines."),
-    tool("vm_get_status", "Get a machine's status.", vmid="integer", node="string"),
+    tool("vm_get_status", "Get a machine's status.", vmid="integer", node=NAME),
     tool(
         "vm_stop",
         f"Stop a machine. {CONFIRM}",
         vmid="integer",
-        node="string",
+        node=NAME,
         mode=choice("soft", "hard") | {"default": "hard"},
         confirm="boolean",
     ),
-    tool("vm_clone", "Clone a machine.", source_vmid="integer", newid="integer", node="string"),
-    tool("vm_migrate", "Migrate a machine.", vmid="integer", node="string", target="string"),
+    tool("vm_clone", "Clone a machine.", source_vmid="integer", newid="integer", node=NAME),
+    tool("vm_migrate", "Migrate a machine.", vmid="integer", node=NAME, target="string"),
     tool("vm_create", "Create a machine.", vmid="integer", memory=nullable("integer", 2048)),
     tool("ct_create", "Create a container.", vmid="integer", memory=nullable("integer")),
     tool("vm_set_config", "Update a machine.", vmid="integer", config="object"),

@@ -11,7 +11,9 @@ def drafted(*tools):
 
 
 def test_each_class_gets_its_rule():
-    policy, left_out = drafted(*map(tool, ["get_a", "add_a", "run_a", "drop_a", "pay_a", "frob"]))
+    policy, left_out, _ = drafted(
+        *map(tool, ["get_a", "add_a", "run_a", "drop_a", "pay_a", "frob"])
+    )
     assert (policy["default"], policy["hide"]) == ("deny", ["drop_a"])
     assert policy["tools"] == {
         "get_a": {},
@@ -20,6 +22,11 @@ def test_each_class_gets_its_rule():
         "pay_a": {"approval": True},
     }
     assert list(left_out) == ["frob"] and "frob" in policy["description"]
+
+
+def test_a_tool_that_runs_code_needs_approval():
+    policy, _, shells = drafted(tool("shell", command="string"))
+    assert policy["tools"]["shell"]["approval"] is True and shells == ["shell"]
 
 
 @pytest.mark.parametrize("tools", [MACHINES, FILES, []])
@@ -40,7 +47,7 @@ def test_a_draft_lints_clean(tools):
     ],
 )
 def test_confirm_where_the_tool_always_asks(description, options, rule):
-    policy, _ = drafted(tool("set_a", description, **options))
+    policy, *_ = drafted(tool("set_a", description, **options))
     assert policy["tools"]["set_a"].get("confirm") == rule
 
 
@@ -57,7 +64,7 @@ def test_confirm_where_the_tool_always_asks(description, options, rule):
     ],
 )
 def test_what_cannot_be_listed_safely_is_left_out(hostile):
-    policy, left_out = drafted(*hostile)
+    policy, left_out, _ = drafted(*hostile)
     assert (policy["tools"], policy["hide"], len(left_out)) == ({}, [], 1)
     assert policy["description"].isprintable()
     assert Guard.from_dict(policy).lint(hostile) == []

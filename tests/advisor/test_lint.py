@@ -6,18 +6,12 @@ import pytest
 from mcp import types
 
 from advisor.catalogs import FILES, MACHINES, nullable, tool
+from advisor.linting import LIMIT, lint, only, rule
 from mcpguard import Finding, Guard
 from support import needs_mcp2
 
-LIMIT = {"rate_limit": "5/minute"}
 BUDGET = {"max": 8192, "window": "day", "counter": "memory", "increment_from": "args.memory"}
 PROTECTED = ("args.vmid", "between", [100, 109])
-
-
-def rule(kind, *conditions, **flags):
-    written = [dict(zip(("path", "op", "value"), c, strict=True)) | flags for c in conditions]
-    body = {"conditions": written}
-    return {kind: body if kind == "approval" else [body]}
 
 
 def budget(**changes):
@@ -26,17 +20,6 @@ def budget(**changes):
 
 def schema(**keywords):
     return {"validate": {"schema": keywords}}
-
-
-def lint(entries, catalog=MACHINES, **top):
-    policy = {"version": "1", "default": "deny", "tools": entries, **top}
-    return Guard.from_dict(policy).lint(catalog)
-
-
-def only(findings, code, *texts):
-    assert [found.code for found in findings] == [code], findings
-    assert all(text in findings[0].message for text in texts), findings
-    return findings[0]
 
 
 @pytest.mark.parametrize(
@@ -142,7 +125,6 @@ def test_mistakes(entries, code, text):
         {"vm_api": rule("approval", ("args.method", "neq", "GET"))},
         {"vm_api": rule("require", ("args.method", "eq", "GET"))},
         {"vm_api": {"validate": {"schema": {"properties": {"method": {"const": "GET"}}}}}},
-        {"vm_exec": LIMIT, "vm_stop": LIMIT},
     ],
 )
 def test_sound_policies(entries):
@@ -304,6 +286,9 @@ async def test_a_fastmcp_servers_own_tools():
         ({}, "expected a tools/list"),
         (["get_a"], "tool 1 has no name"),
         ([{"name": "a", "inputSchema": []}], "malformed inputSchema"),
+        ([{"name": "a", "category": "Read", "risk": "low", "evidence": []}], "scan --json"),
+        ([{"name": "a", "input_schema": {}}], "'input_schema' where MCP has 'inputSchema'"),
+        ([{"name": "a", "parameters": {}}], "'parameters' where MCP has"),
     ],
 )
 def test_what_is_no_tool_list(listing, text):

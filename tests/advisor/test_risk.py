@@ -3,9 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from advisor.catalogs import choice, tool
-from mcpguard._advisor import vocabulary
+from mcpguard._advisor import risk, vocabulary
 from mcpguard._advisor.catalog import read_tools
-from mcpguard._advisor.risk import classify, rank, words
+from mcpguard._advisor.categories import rank
+from mcpguard._advisor.english import words
 
 # Model-labelled. Each line is a name and, after a bar, a description.
 LABELLED = {
@@ -113,7 +114,8 @@ CASES = [
 
 
 def assess(*args, **kwargs):
-    return classify(*read_tools([tool(*args, **kwargs)]))
+    (found,) = risk.assess(read_tools([tool(*args, **kwargs)])).values()
+    return found
 
 
 @pytest.mark.parametrize(("category", "name", "description"), CASES)
@@ -156,6 +158,33 @@ def test_the_schema_raises_a_class(description, arguments, category):
 )
 def test_annotations(name, hints, category):
     assert assess(name, hints=hints).category == category
+
+
+@pytest.mark.parametrize(
+    ("arguments", "category"),
+    [
+        ({"filename": {"description": "File name to save the picture to"}}, "Write"),
+        ({"file": {"description": "Save results to a file"}}, "Write"),
+        ({"outputPath": "string"}, "Write"),
+        ({"filename": {"description": "The saved file to look at"}}, "Read"),
+        ({"output_format": "string"}, "Read"),
+        ({"tool_name": "string", "arguments": "object"}, "Destructive"),
+    ],
+)
+def test_files_to_write_and_tools_to_run(arguments, category):
+    assert assess("get_thing", hints={"readOnlyHint": True}, **arguments).category == category
+
+
+def test_a_hint_on_nearly_every_tool_that_writes_says_only_that():
+    def categories(*others):
+        names = ["get_a", "set_a", "click_a", "delete_a", "frob"]
+        marked = [tool(name, hints={"destructiveHint": True}) for name in names]
+        found = risk.assess(read_tools([*marked, *others]))
+        return [assessment.category for assessment in found.values()][: len(names)]
+
+    readers = [tool(f"get_{n}", hints={"readOnlyHint": True}) for n in range(9)]
+    assert categories(*readers) == ["Write", "Write", "Execute", "Destructive", "Unknown"]
+    assert categories(tool("add_a"), tool("add_b")) == ["Destructive"] * 5
 
 
 @given(

@@ -23,20 +23,39 @@ class Tool:
         return list(properties(self.schema))
 
     def about(self, *steps: str) -> list[Schema]:
+        """The schemas of what is at this path."""
         return Path(steps).declared(self.schema)
+
+    def says(self, argument: str) -> str:
+        """An argument's description."""
+        texts = (node.get("description") for node in self._as_written(argument))
+        return next((text for text in texts if isinstance(text, str)), "")
+
+    def items(self, argument: str) -> tuple[str, ...]:
+        """The steps to an argument's elements if it is an array, or else to itself."""
+        return (argument, "*") if self.types(argument) == {"array"} else (argument,)
+
+    def takes_any_text(self, *steps: str) -> bool:
+        types = self.types(*steps)
+        return (not types or "string" in types) and not self.choices(*steps)
 
     def types(self, *steps: str) -> set[str]:
         """The JSON types of an argument, where an integer is a number. Empty if any will do."""
         return {kind.replace("integer", "number") for kind in declared_types(self.about(*steps))}
 
-    def choices(self, *steps: str) -> list[Any]:
+    def choices(self, *steps: str) -> list[object]:
         """The only values that an argument may have. Empty if it is free."""
-        nodes = [node for node in self.about(*steps) if node.get("type") != "null"]
-        lists: list[Any] = [[n["const"]] if "const" in n else n.get("enum") for n in nodes]
-        closed = all(isinstance(values, list) for values in lists)
-        return [value for values in lists for value in values] if closed else []
+        found = []
+        for node in self.about(*steps):
+            if "const" in node:
+                found.append(node["const"])
+            elif isinstance(node.get("enum"), list):
+                found += node["enum"]
+            elif node.get("type") != "null":
+                return []
+        return found
 
-    def defaults(self, path: Path, sent: list[Path]) -> Iterator[Any]:
+    def defaults(self, path: Path, sent: list[Path]) -> Iterator[object]:
         """What the server puts at a path when it, or what holds it, is left out. Calls are known
         to have the paths in `sent`."""
         for depth in range(1, len(path.steps) + 1):
@@ -46,22 +65,23 @@ class Tool:
                     with contextlib.suppress(Unjudgeable):
                         yield from rest.values({"default": default})
 
-    def _defaults(self, *steps: str) -> list[Any]:
-        *outer, last = steps
-        holders = self.about(*outer)
-        if any(isinstance(names := h.get("required"), list) and last in names for h in holders):
-            return []
-        # A default stands beside `anyOf` or `$ref`, where `about` does not look.
-        written = [properties(holder).get(last) for holder in holders]
-        nodes = [node for node in written if isinstance(node, dict)] + self.about(*steps)
-        return [node["default"] for node in nodes if node.get("default") is not None]
-
     def requires(self, argument: str) -> bool:
-        required = self.schema.get("required")
-        return isinstance(required, list) and argument in required
+        return _requires(self.schema, argument)
+
+    def _defaults(self, *steps: str) -> list[object]:
+        if any(_requires(holder, steps[-1]) for holder in self.about(*steps[:-1])):
+            return []
+        defaults = (node.get("default") for node in self._as_written(*steps))
+        return [default for default in defaults if default is not None]
+
+    def _as_written(self, *steps: str) -> list[Schema]:
+        """A default or a description stands beside `anyOf` or `$ref`, where `about` does not
+        look."""
+        written = (properties(holder).get(steps[-1]) for holder in self.about(*steps[:-1]))
+        return [node for node in written if isinstance(node, dict)] + self.about(*steps)
 
 
-def read_tools(listing: Any) -> list[Tool]:
+def read_tools(listing: object) -> list[Tool]:
     """Takes a `tools/list` result or its tools, as wire dicts or as the SDKs' objects."""
     listing = _wire(listing)
     if isinstance(listing, Mapping):
@@ -73,18 +93,40 @@ def read_tools(listing: Any) -> list[Tool]:
     return [_tool(_wire(tool), number) for number, tool in enumerate(listing, 1)]
 
 
+def _requires(schema: Schema, name: str) -> bool:
+    required = schema.get("required")
+    return isinstance(required, list) and name in required
+
+
 def _wire(value: Any) -> Any:
     if hasattr(value, "to_mcp_tool"):  # a fastmcp server's own tool
         value = value.to_mcp_tool()
     return value.model_dump(by_alias=True) if isinstance(value, pydantic.BaseModel) else value
 
 
-def _tool(wire: Any, number: int) -> Tool:
+def _tool(wire: object, number: int) -> Tool:
     if not isinstance(wire, Mapping) or not isinstance(wire.get("name"), str):
         raise ValueError(f"tool {number} has no name")
-    parts: list[Any] = []
+    if "inputSchema" not in wire:
+        _refuse_other_formats(wire, number)
     for key, kind in ("description", str), ("inputSchema", dict), ("annotations", dict):
-        parts.append(kind() if wire.get(key) is None else wire[key])
-        if not isinstance(parts[-1], kind):
+        if wire.get(key) is not None and not isinstance(wire[key], kind):
             raise ValueError(f"tool {number} has a malformed {key}")
-    return Tool(wire["name"], *parts)
+    return Tool(
+        wire["name"],
+        wire.get("description") or "",
+        wire.get("inputSchema") or {},
+        wire.get("annotations") or {},
+    )
+
+
+def _refuse_other_formats(wire: Mapping[str, object], number: int) -> None:
+    """These would pass for tools that take no arguments."""
+    if {"category", "risk"} <= wire.keys():
+        raise ValueError(
+            "this is the report of `scan --json`, which holds no schemas; "
+            "give the server's tools/list result"
+        )
+    for key in "input_schema", "parameters", "schema":
+        if key in wire:
+            raise ValueError(f"tool {number} has {key!r} where MCP has 'inputSchema'")

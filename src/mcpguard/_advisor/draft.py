@@ -1,15 +1,17 @@
 """Turns a server's tools into a first policy, for a person to read and edit."""
 
 import re
-from typing import Any
+from collections import Counter
+from typing import Any, NamedTuple
 
 from .._conditions import validators, words
 from .._engine.rule import is_pattern
 from .._text import printable
 from .._values import PolicyError
-from . import risk
+from . import powers
 from .catalog import Tool
-from .vocabulary import DESTRUCTIVE, EXECUTE, FINANCIAL, READ, UNKNOWN, WRITE
+from .categories import DESTRUCTIVE, EXECUTE, FINANCIAL, READ, UNKNOWN, WRITE
+from .risk import assess
 
 _FLAG = re.compile(r"confirm(?:ed|ation)?", re.IGNORECASE)
 # "POST/PUT require confirm=true", "confirm is only needed for deletes"
@@ -20,28 +22,36 @@ _SOMETIMES = re.compile(
 )
 
 
-def draft(tools: list[Tool]) -> tuple[dict[str, Any], dict[str, str]]:
-    """A default-deny policy, and the tools that it leaves out, each with the reason."""
-    hide, entries, left_out = [], {}, {}
-    for name, (tool, category) in _by_name(tools).items():
-        if problem := _obstacle(tool, category):
-            left_out[printable(name, 80)] = problem
+class Draft(NamedTuple):
+    policy: dict[str, Any]
+    left_out: dict[str, str]
+    """Each tool that is neither listed nor hidden, with the reason."""
+    shells: list[str]
+    """The tools that need approval because they run any code."""
+
+
+def draft(tools: list[Tool]) -> Draft:
+    hide, entries, left_out, shells = [], {}, {}, []
+    namesakes = Counter(tool.name for tool in tools)
+    for tool, assessment in assess(tools).items():
+        # Of two tools with one name, nobody knows which would run.
+        category = assessment.category if namesakes[tool.name] == 1 else UNKNOWN
+        obstacle = _obstacle(tool, category)
+        if obstacle:
+            left_out[printable(tool.name, 80)] = obstacle
         elif category == DESTRUCTIVE:
-            hide.append(name)
+            hide.append(tool.name)
         else:
-            entries[name] = _rules(category) | _confirm(tool, category)
+            entries[tool.name] = _rules(category) | _confirm(tool, category)
+            if powers.runs_code(tool):
+                entries[tool.name]["approval"] = True
+                shells.append(printable(tool.name, 80))
+
     about = "A draft by mcpguard scan. Review it before you rely on it."
     if left_out:
         about += f" Left out, and so refused until you list them: {', '.join(left_out)}."
     policy = {"version": "1", "description": about, "default": "deny"}
-    return {**policy, "hide": hide, "tools": entries}, left_out
-
-
-def _by_name(tools: list[Tool]) -> dict[str, tuple[Tool, str]]:
-    found: dict[str, tuple[Tool, str]] = {}
-    for tool in tools:  # of two tools with one name, nobody knows which would run
-        found[tool.name] = tool, UNKNOWN if tool.name in found else risk.classify(tool).category
-    return found
+    return Draft({**policy, "hide": hide, "tools": entries}, left_out, shells)
 
 
 def _obstacle(tool: Tool, category: str) -> str | None:
@@ -56,6 +66,7 @@ def _obstacle(tool: Tool, category: str) -> str | None:
 
 
 def _rules(category: str) -> dict[str, Any]:
+    """New dicts each time, or YAML would write them as aliases of one another."""
     rules: dict[str, dict[str, Any]] = {
         READ: {},
         WRITE: {"rate_limit": {"max": 30, "window": "minute"}},
@@ -66,10 +77,10 @@ def _rules(category: str) -> dict[str, Any]:
 
 
 def _confirm(tool: Tool, category: str) -> dict[str, Any]:
+    """The rule for a tool that always asks for a confirm flag."""
     for flag in filter(_FLAG.fullmatch, tool.arguments):
-        own = [str(node.get("description", "")) for node in tool.about(flag)]
         sentences = [s for s in re.split(r"[.\n]", tool.description) if "confirm" in s.lower()]
-        sometimes = any(_SOMETIMES.search(text) for text in own + sentences)
+        sometimes = any(map(_SOMETIMES.search, [tool.says(flag), *sentences]))
         always = tool.requires(flag) or (category != READ and not sometimes)
         if always and tool.types(flag) == {"boolean"}:
             return {"confirm": True if flag == "confirm" else {"flag": flag}}

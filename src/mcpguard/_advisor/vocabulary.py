@@ -1,7 +1,6 @@
-"""The words that the classifier knows. Data only, and no product's tool names."""
+"""The words that the advisor knows. Data only, and no product's tool names."""
 
-READ, WRITE, EXECUTE = "Read", "Write", "Execute"
-DESTRUCTIVE, FINANCIAL, UNKNOWN = "Destructive", "Financial", "Unknown"
+from .categories import DESTRUCTIVE, EXECUTE, FINANCIAL, READ, WRITE
 
 
 def _set(words: str) -> frozenset[str]:
@@ -17,7 +16,7 @@ _VERBS = {
         diagnose translate visualize measure interpret collect gather is has whois think
         | search query view check count display return preview estimate diff extract scan monitor
         watch poll ping echo audit review forecast filter look download scrape quote tail blame
-        research trace answer screenshot glob rank score aggregate match""",
+        research trace answer screenshot glob rank score aggregate match wait""",
     WRITE: """create add insert update upsert edit modify set put write save append prepend rename
         move send reply assign unassign attach detach upload publish unpublish submit invite enable
         disable configure register unregister subscribe unsubscribe approve reject unarchive unlink
@@ -27,7 +26,7 @@ _VERBS = {
         connect disconnect authenticate authorize login logout signup initialize init finalize
         rotate renew extend increment decrement overwrite undo redo mkdir mv cp chmod chown ingest
         enroll allocate associate hide unhide deny retweet repost upvote react unreact respond
-        provision enqueue compress encrypt decrypt embed organize persist revise amend
+        provision enqueue compress encrypt decrypt embed organize persist revise amend unmerge
         mark expose transition customise reconnect unshare disassociate acquire adopt downgrade
         | post patch copy duplicate clone fork merge commit push pull stash stage rebase checkout
         comment tag label pin star like vote link share archive import export store record log
@@ -65,6 +64,7 @@ OBJECTS = {
     **dict.fromkeys(("create", "new"), (EXECUTE, _set("pty terminal shell sandbox process"))),
     **dict.fromkeys(("send", "write"), (EXECUTE, _set("command keys input stdin contract"))),
     "snapshot": (READ, _set("browser page accessibility dom market")),
+    "drop": (EXECUTE, _set("drag browser")),
     "resolve": (READ, _set("id name dns ens domain address handle")),
     "test": (READ, _set("connection connectivity regex")),
     "scan": (EXECUTE, _set("port ports network host hosts target nmap vulnerability active")),
@@ -98,9 +98,6 @@ RUNNERS = _set("""shell bash sh zsh powershell terminal ssh cmd command commands
     javascript js applescript sql kubectl cli sudo keyboard mouse""")
 DATABASES = _set("sql db database mysql postgres postgresql pg sqlite mssql cypher graphql raw")
 SCREENS = _set("browser playwright puppeteer selenium mouse keyboard")
-CODE_ARGUMENTS = _set("command commands cmd script shell sql javascript js python_code argv")
-ACTION_ARGUMENTS = _set("action operation op method command subcommand verb")
-ADDRESS_ARGUMENTS = _set("path url uri endpoint route api_path")
 
 PAYING_VERBS = _set("""create make send place submit execute process initiate issue capture confirm
     approve complete post open close start sign broadcast new finalize authorize add replace""")
@@ -115,3 +112,37 @@ MONEY = _set("""money funds payment payments pay bank wallet crypto currency coi
     market dex chain onchain blockchain amount credits cart billing price asset assets futures
     leveraged lending broadcast gas wei solana ethereum lightning mpesa""")
 """Deals and transfers move money only in this company."""
+
+# What follows is about the names of arguments.
+
+CODE_ARGUMENTS = _set("command commands cmd script shell sql javascript js python_code argv")
+QUERY_ARGUMENTS = _set("sql query statement")
+MAYBE_CODE_ARGUMENTS = _set("code function expression source snippet query statement")
+"""These hold code only on a tool that says it runs some."""
+
+RUNNING_VERBS = _set("run execute exec eval evaluate")
+ACTION_ARGUMENTS = _set("action operation op method command subcommand verb")
+
+TOOL_ARGUMENTS = _set("tool tool_name tool_id tool_slug")
+PASSED_ON = _set("""arguments args params parameters input inputs payload tool_arguments tool_args
+    tool_params tool_input""")
+"""Beside a tool's name, these hold what to call it with."""
+
+ADDRESS_ARGUMENTS = _set("path url uri endpoint route api_path")
+HTTP = _set("api http request endpoint post")
+BESIDE_A_URL_PATH = _set("method domain")
+
+ADDRESS_PARTS = _set("""node host cluster namespace project owner org organization repo repository
+    bucket storage pool region zone workspace tenant snap snapshot""")
+"""What servers commonly put between the slashes of a URL."""
+
+NOT_IDS = _set("paid unpaid prepaid valid invalid grid hybrid android void avoid bid mid solid")
+
+FILES = _set("path file filepath filename dir directory folder")
+PLACES = FILES | _set("node host bucket")
+ROLES = _set("source src target destination dest dst new old from to other")
+"""These say what part a thing plays, and not what it is."""
+
+OUTPUTS = _set("output out save export")
+MESSAGES = _set("mail email gmail mailbox message sms recipient send")
+OPEN_OBJECTS = _set("config configuration settings options params spec properties")

@@ -12,11 +12,12 @@ import anyio
 import click
 import yaml
 
-from .._advisor import risk
 from .._advisor.catalog import Tool, read_tools
+from .._advisor.categories import rank
 from .._advisor.draft import draft
-from .._advisor.finding import is_barred
 from .._advisor.lint import lint_alone
+from .._advisor.risk import assess
+from .._advisor.survey import is_barred
 from .._guard import Guard
 from .._rules.access import Allow
 from .._rules.limits import Limit
@@ -52,7 +53,7 @@ def scan(source: Source, as_json: bool, output: Path | None, force: bool) -> Non
     if output and output.suffix.lower() not in _WRITERS:
         raise click.UsageError("the name of a policy file must end in .json, .yaml or .yml")
     tools = read_tools(source.tools())
-    rows = [{"name": tool.name, **risk.classify(tool)._asdict()} for tool in tools]
+    rows = [{"name": tool.name, **found._asdict()} for tool, found in assess(tools).items()]
     if as_json:
         click.echo(json.dumps(rows, indent=2))
     else:
@@ -140,7 +141,7 @@ def _json_object(text: str) -> dict[str, Any]:
 
 
 def _write_draft(tools: list[Tool], output: Path, force: bool) -> None:
-    policy, left_out = draft(tools)
+    policy, left_out, shells = draft(tools)
     try:
         with output.open("w" if force else "x", encoding="utf-8") as file:
             file.write(_WRITERS[output.suffix.lower()](policy))
@@ -149,10 +150,9 @@ def _write_draft(tools: list[Tool], output: Path, force: bool) -> None:
         raise Failure(printable(f"{output}: {describe(error)}{hint}")) from None
     for name, why in left_out.items():
         echo(f"Review '{name}': left out, as {why}.", err=True)
-    for tool in tools:
-        if tool.name in policy["tools"] and risk.code_arguments(tool):
-            why = "it runs any code, so it may do what hidden or limited tools do"
-            echo(f"Review '{printable(tool.name, 80)}': listed, but {why}.", err=True)
+    for name in shells:
+        why = "it runs any code and may do what hidden tools do, so each call needs approval"
+        echo(f"Review '{name}': listed, but {why}.", err=True)
     counts = (
         f"{len(policy['tools'])} listed, {len(policy['hide'])} hidden, {len(left_out)} left out"
     )
@@ -161,7 +161,7 @@ def _write_draft(tools: list[Tool], output: Path, force: bool) -> None:
 
 def _print_table(rows: list[dict[str, Any]]) -> None:
     """The riskiest first, after those that need a person's review."""
-    rows = sorted(rows, key=lambda row: (row["risk"] != "unknown", -risk.rank(row["category"])))
+    rows = sorted(rows, key=lambda row: (row["risk"] != "unknown", -rank(row["category"])))
     cells = [("TOOL", "CATEGORY", "RISK", "EVIDENCE")]
     cells += [
         (printable(row["name"], 128), row["category"], row["risk"], "; ".join(row["evidence"]))

@@ -1,0 +1,69 @@
+"""Finds tools that can do what other tools are kept from: raw APIs, and those that run other
+tools or code."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..._conditions.paths import Path
+from ..._engine.plan import Plan
+from ..._rules.approval import Approval
+from ..._rules.deny_if import DenyIf
+from ..._rules.require import Require
+from ..._rules.validate import Validate, ValidateWith
+from ..._values import Finding
+from .. import powers
+from ..catalog import Tool
+from ..finding import finding
+from ..survey import Survey, checked_arguments, is_restricted, opened_by
+
+_NEGATIVE = ("neq", "not_in")
+
+
+class _Door(NamedTuple):
+    does: str
+    paths: list[Path]
+    """Holding any of these to permitted values closes it."""
+    gets_round: set[Tool]
+
+
+def back_doors(survey: Survey) -> Iterator[Finding]:
+    withheld = survey.plans.keys() - survey.exposed.keys()
+    checked = {tool for tool, plan in survey.callable.items() if checked_arguments(plan)}
+    restricted = {tool for tool, plan in survey.callable.items() if is_restricted(tool, plan)}
+    for tool, plan in survey.exposed.items():
+        door = _door(tool, withheld, checked, restricted)
+        if door and door.gets_round - {tool} and not _is_held(plan, door.paths):
+            message = (
+                f"<tools> {door.does}, which gets round the rules on other tools; "
+                f"hide it, or require approval or known values of {door.paths[0]}"
+            )
+            yield finding("bypass", opened_by(plan), message, [tool])
+
+
+def _door(
+    tool: Tool, withheld: set[Tool], checked: set[Tool], restricted: set[Tool]
+) -> _Door | None:
+    method = powers.method_argument(tool)
+    if method:
+        return _Door("sends any request to the API", [Path((method,))], withheld | restricted)
+    name = powers.tool_argument(tool)
+    if name:
+        return _Door("runs any other tool", [Path(name)], withheld | restricted)
+    code = [Path(tool.items(name)) for name in powers.code_arguments(tool)]
+    if not code:
+        return None
+    # A rate on another tool is seldom meant to bind a shell, and a read undoes no hide.
+    return _Door("runs any code", code, withheld | checked if powers.runs_code(tool) else checked)
+
+
+def _is_held(plan: Plan, paths: list[Path]) -> bool:
+    """Whether one of the paths must have permitted values. A list of forbidden ones is never
+    whole."""
+    if any(isinstance(rule, Validate | ValidateWith) for _, rule in plan.attached):
+        return True
+    demands = (condition for rule in plan.rules(Require) for condition in rule.conditions)
+    stops = (c for rule in (*plan.rules(DenyIf), *plan.rules(Approval)) for c in rule.conditions)
+    holding = [demand for demand in demands if demand.op not in (*_NEGATIVE, "exists")]
+    holding += [stop for stop in stops if stop.op in _NEGATIVE]
+    held = [path.steps for condition in holding for path in condition.paths]
+    return any(steps in (path.steps, path.steps[:1]) for path in paths for steps in held)

@@ -1,0 +1,77 @@
+"""Finds conditions that no value can meet together."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+from ..._conditions.condition import Condition
+from ..._conditions.paths import Path
+from ..._rules.deny_if import DenyIf
+from ..._rules.require import Require
+from ..._values import Finding
+from ..finding import finding
+from ..survey import Survey
+
+_COMPARISONS = ("eq", "neq", "in", "not_in", "lt", "lte", "gt", "gte", "between", "within")
+_UNNAMED = (-1e301, 1e301, True, False, "\0", ["\0"], {"\0": 0})
+"""Values of each type that no rule is likely to name."""
+
+
+def within_a_rule(survey: Survey) -> Iterator[Finding]:
+    for use in survey.uses:
+        if isinstance(use.rule, Require):
+            continue  # all of a tool's demands are judged together, below
+        path = _contradicted(use.rule.conditions)
+        if path:
+            message = f"no value of {path} meets all its conditions; for 'or', write two rules"
+            yield finding("dead_rule", use.rule.where, message)
+
+
+def between_rules(survey: Survey) -> Iterator[Finding]:
+    for tool, plan in survey.callable.items():
+        demands = [condition for rule in plan.rules(Require) for condition in rule.conditions]
+        path = _contradicted(demands, plan.rules(DenyIf))
+        if path:
+            where = next(rule.where for rule in plan.rules(Require) if path in rule.paths())
+            message = f"no value of {path} passes all the rules on <tools>; loosen one of them"
+            yield finding("always_refused", where, message, [tool])
+
+
+def operands(condition: Condition) -> list[object]:
+    """The values that a condition names."""
+    if isinstance(condition.value, list) and condition.op not in ("eq", "neq"):
+        return condition.value
+    return [condition.value]
+
+
+def _contradicted(conditions: Sequence[Condition], denials: Sequence[DenyIf] = ()) -> Path | None:
+    """A path with no value that meets its conditions and escapes the denials."""
+    for path in dict.fromkeys(path for condition in conditions for path in condition.paths):
+        demands = [condition for condition in conditions if _compares(condition, path)]
+        if not demands:
+            continue
+        stops = [r.conditions for r in denials if all(_compares(c, path) for c in r.conditions)]
+        if all(condition.optional for condition in demands):
+            stops = []  # a call may leave the argument out
+        values = _telling_values(itertools.chain(demands, *stops))
+        passing = (value for value in values if _meets(value, demands))
+        if all(any(_meets(value, stop) for stop in stops) for value in passing):
+            return path
+    return None
+
+
+def _telling_values(conditions: Iterable[Condition]) -> list[object]:
+    """Verdicts change only at the values that conditions name, so it is enough to try those, and
+    one in each gap."""
+    named = [value for condition in conditions for value in operands(condition)]
+    numbers = sorted(n for n in named if isinstance(n, int | float) and abs(n) < 1e300)
+    between = [(low + high) / 2 for low, high in itertools.pairwise(numbers)]
+    below = [f"{folder}/\1" for folder in named if isinstance(folder, str)]
+    return [*named, *between, *below, *_UNNAMED]
+
+
+def _compares(condition: Condition, path: Path) -> bool:
+    return condition.op in _COMPARISONS and condition.paths == (path,) and "*" not in path.steps
+
+
+def _meets(value: object, conditions: Sequence[Condition]) -> bool:
+    return all(condition.comparison.test(value, all, False) for condition in conditions)

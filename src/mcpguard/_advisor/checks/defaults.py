@@ -1,0 +1,61 @@
+"""Finds defaults that a rule would stop. The guard sees what was sent, and the server fills in its
+defaults afterwards."""
+
+import itertools
+import json
+from collections.abc import Iterator
+
+from ..._conditions.operators import Quantifier
+from ..._conditions.paths import Path
+from ..._engine.plan import Plan
+from ..._engine.rule import Rule
+from ..._rules.limits import Limit
+from ..._rules.require import Require
+from ..._text import printable
+from ..._values import Finding
+from ..finding import finding
+from ..survey import Survey
+
+
+def unsafe_defaults(survey: Survey) -> Iterator[Finding]:
+    for _, rule, _, guarded in survey.live:
+        for tool, path in itertools.product(guarded, rule.paths()):
+            for default in tool.defaults(path, _always_sent(survey.plans[tool])):
+                if _is_undercharged(rule, path, default):
+                    remedy = "raise the default cost to match"
+                elif _would_be_stopped(rule, path, default):
+                    remedy = f"require that {path} exists"
+                else:
+                    continue
+                shown = printable(json.dumps(default, default=str), 80)
+                message = (
+                    f"<tools> takes {shown} for {path} when it is left out, unseen by the rule; "
+                    f"{remedy}"
+                )
+                yield finding("unsafe_default", rule.where, message, [tool])
+
+
+def _always_sent(plan: Plan) -> list[Path]:
+    demands = (condition for rule in plan.rules(Require) for condition in rule.conditions)
+    return [c.paths[0] for c in demands if len(c.paths) == 1 and not c.absent(all)]
+
+
+def _is_undercharged(rule: Rule, path: Path, default: object) -> bool:
+    if not isinstance(rule, Limit) or rule.cost != path or rule.default_cost is None:
+        return False
+    return isinstance(default, int | float) and default > rule.default_cost
+
+
+def _would_be_stopped(rule: Rule, path: Path, default: object) -> bool:
+    """Whether the rule stops a call that sends this value, but not one that leaves it out."""
+    stopping_answer = not isinstance(rule, Require)
+    quantifier: Quantifier = any if stopping_answer else all
+    for condition in rule.conditions:
+        if path not in condition.paths or condition.op == "exists":
+            continue
+        # Of several paths, another may be the one that is sent.
+        may_be_absent = len(condition.paths) > 1 or condition.absent(quantifier) != stopping_answer
+        stopped = condition.comparison.test(default, quantifier, False) is stopping_answer
+        if may_be_absent and stopped:
+            return True
+    return False

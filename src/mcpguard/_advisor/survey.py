@@ -1,0 +1,106 @@
+"""The view of a policy that lint's checks share: which rules meet which tools."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from .._conditions.paths import Path
+from .._engine.plan import Plan
+from .._engine.policy import Policy
+from .._engine.rule import Rule, Target
+from .._rules.access import Allow, Deny
+from .._rules.approval import Approval
+from .._rules.deny_if import DenyIf
+from .._rules.limits import Limit
+from .._rules.validate import Validate, ValidateOwn
+from .catalog import Tool
+from .categories import READ
+from .risk import assess
+
+
+class Use(NamedTuple):
+    """A rule where the policy states it."""
+
+    target: Target
+    rule: Rule
+    matched: list[Tool]
+    guarded: list[Tool]
+    """Those of the matched tools that can be called."""
+
+
+class Survey:
+    def __init__(self, policy: Policy, tools: list[Tool], *, from_server: bool = True) -> None:
+        self.tools = tools
+        self.from_server = from_server
+        """False if the tools are only the names that the policy spells out."""
+        self.plans = {tool: policy.plan(tool.name) for tool in tools}
+        self.callable = {tool: plan for tool, plan in self.plans.items() if not _is_closed(plan)}
+        self.exposed = {
+            tool: plan for tool, plan in self.callable.items() if not _is_supervised(plan)
+        }
+        """The tools that can be called with no person seeing the call."""
+        self.uses = list(self._uses(policy))
+        self.live = [use for use in self.uses if use.guarded]
+
+    @cached_property
+    def categories(self) -> dict[Tool, str]:
+        return {tool: found.category for tool, found in assess(self.tools).items()}
+
+    @cached_property
+    def changing(self) -> dict[Tool, Plan]:
+        """The exposed tools that do more than read."""
+        return {tool: plan for tool, plan in self.exposed.items() if self.categories[tool] != READ}
+
+    def _uses(self, policy: Policy) -> Iterator[Use]:
+        # By identity: two equal rules in two places are two uses.
+        matches: dict[tuple[Target, int], list[Tool]] = {}
+        for tool, plan in self.plans.items():
+            for target, rule in plan.attached:
+                matches.setdefault((target, id(rule)), []).append(tool)
+        for target, rule in policy:
+            matched = matches.get((target, id(rule)), [])
+            yield Use(target, rule, matched, [tool for tool in matched if tool in self.callable])
+
+
+def named_by(rule: Rule) -> list[Path]:
+    """The paths that a rule reads, or the arguments that its JSON Schema names."""
+    if isinstance(rule, Validate) and isinstance(rule.source, dict):
+        return list(rule.checked_names())
+    return list(rule.paths())
+
+
+def checked_arguments(plan: Plan) -> set[str]:
+    """The arguments that some condition reads."""
+    conditions = (condition for _, rule in plan.attached for condition in rule.conditions)
+    return {path.steps[0] for condition in conditions for path in condition.paths}
+
+
+def opened_by(plan: Plan) -> str:
+    """Where the policy allows a tool."""
+    return next((rule.where for rule in plan.rules(Allow)), "default")
+
+
+def is_barred(plan: Plan) -> bool:
+    return plan.hidden or bool(plan.rules(Deny))
+
+
+def is_restricted(tool: Tool, plan: Plan) -> bool:
+    """These are not enough: one count over all tools, a limit that charges nothing, the tool's
+    own schema, and a rule on an argument that this tool lacks."""
+    for target, rule in plan.attached:
+        paths = named_by(rule)
+        if isinstance(rule, Allow | ValidateOwn):
+            continue
+        if isinstance(rule, Limit) and (rule.cost == 0 or (target is None and not paths)):
+            continue
+        if not paths or any(path.declared(tool.schema) for path in paths):
+            return True
+    return False
+
+
+def _is_closed(plan: Plan) -> bool:
+    return is_barred(plan) or any(not rule.conditions for rule in plan.rules(DenyIf))
+
+
+def _is_supervised(plan: Plan) -> bool:
+    return any(not rule.conditions and rule.when is None for rule in plan.rules(Approval))
