@@ -418,6 +418,27 @@ async def test_a_handler_that_has_started_keeps_what_was_checked(holder, passed,
     assert await verdict(stop(value)) != "ok"
 
 
+class Pair(tuple):
+    def __new__(cls, first, second):
+        return super().__new__(cls, (first, second))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        collections.Counter(a=2),
+        collections.defaultdict(list, a=[1]),
+        collections.OrderedDict(b=[1], a=2),
+        collections.namedtuple("Range", "ids step")([1], 2),
+        Pair(1, 2),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+async def test_a_handlers_copy_is_equal_and_of_the_same_type(value):
+    received = await Guard().validate(lambda call: True)(lambda x: x)(value)
+    assert (type(received), received) == (type(value), value)
+
+
 async def test_an_object_that_no_rule_can_read_reaches_the_handler_itself():
     guard, lock = Guard(), threading.Lock()
 

@@ -66,13 +66,13 @@ async def test_not_by_the_check_of_its_headers(make, how):
 
 
 @each_era
+@peers.each_side
 @pytest.mark.parametrize("listed_first", [False, True])
 @pytest.mark.parametrize("rule", ["require_confirm", "validate"])
-async def test_not_by_what_the_server_sees_of_a_wrapped_client(era, listed_first, rule):
+async def test_not_by_what_the_server_sees(era, side, listed_first, rule):
     async def seen_by_the_server(name):
         seen, guard = [], Guard(default="deny")
-        guard.tools("deploy").allow().hide()
-        getattr(guard.all_tools, rule)()
+        getattr(guard.tools("deploy").allow().hide(), rule)()
 
         class Pages(list):
             def __getitem__(self, number):
@@ -82,8 +82,8 @@ async def test_not_by_what_the_server_sees_of_a_wrapped_client(era, listed_first
         async def run(name, arguments):
             seen.append("call")
 
-        async with connect(peers.lowlevel_server(Pages([["deploy"], ["a"]]), run), era) as peer:
-            guard.wrap(peer.client)
+        server = peers.lowlevel_server(Pages([["deploy"], ["a"]]), run)
+        async with peers.guarded(guard, server, side, era) as peer:
             if listed_first:
                 await peer.tools()
             return nameless(await peer.call(name), name), seen

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import operator
 from collections import ChainMap, UserDict, deque
 from types import MappingProxyType
 from typing import Any
@@ -28,6 +29,8 @@ def _copy(value: Any, depth: int, copies: dict[int, object]) -> object:
 
     if isinstance(value, tuple):
         items = [inner(item) for item in value]
+        if all(map(operator.is_, items, value)):  # nothing in it can change
+            return value
         twin = copies[id(value)] = getattr(value, "_make", type(value))(items)
     elif isinstance(value, set):
         twin = copies[id(value)] = copy.copy(value)
@@ -39,7 +42,8 @@ def _copy(value: Any, depth: int, copies: dict[int, object]) -> object:
         twin = copies[id(value)] = type(value)({key: inner(item) for key, item in value.items()})
     elif isinstance(value, dict | UserDict):
         twin = copies[id(value)] = copy.copy(value)
-        twin.update({key: inner(item) for key, item in value.items()})
+        for key, item in value.items():  # not `update`, which adds to a Counter
+            twin[key] = inner(item)
     elif isinstance(value, pydantic.BaseModel):
         twin = copies[id(value)] = copy.copy(value)
         for fields in vars(twin), twin.model_extra or {}:
