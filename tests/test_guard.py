@@ -22,7 +22,7 @@ def daily(amount, **more):
 
 
 def test_the_public_names():
-    names = "Call Decision Decorator Finding Guard PolicyError PolicyViolation Refuse Tools"
+    names = "Call Decision Decorator Finding Guard PolicyError PolicyViolation Refuse Result Tools"
     assert [name for name in dir(mcpguard) if name[0] != "_"] == mcpguard.__all__ == names.split()
 
 

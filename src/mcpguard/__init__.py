@@ -2,7 +2,7 @@
 
 from ._decorators.decorate import Decorator
 from ._guard import Guard
-from ._values import Call, Decision, Finding, PolicyError, PolicyViolation, Refuse
+from ._values import Call, Decision, Finding, PolicyError, PolicyViolation, Refuse, Result
 from ._verbs import Tools
 
 __all__ = [
@@ -14,5 +14,6 @@ __all__ = [
     "PolicyError",
     "PolicyViolation",
     "Refuse",
+    "Result",
     "Tools",
 ]

@@ -19,7 +19,14 @@ Code = Literal[
     "rate_limited",
     "storage_unavailable",
     "guard_error",
+    "too_many_in_flight",
+    "timed_out",
+    "result_too_large",
+    "result_withheld",
 ]
+
+DECISION_KEY = "mcpguard/decision"
+"""Where a refusal has its code, in the `_meta` of a result."""
 
 _NEXT_STEP: dict[Code, str] = {
     "denied": "Do not retry this call.",
@@ -32,6 +39,10 @@ _NEXT_STEP: dict[Code, str] = {
     "rate_limited": "Waiting will not help; ask for less.",
     "storage_unavailable": "Try again later.",
     "guard_error": "Do not retry; tell the user.",
+    "too_many_in_flight": "Call again when an earlier call has ended.",
+    "timed_out": "Find out what it did before you call again.",
+    "result_too_large": "Do not repeat it as it is; ask for less.",
+    "result_withheld": "Do not repeat it; tell the user.",
 }
 
 
@@ -55,6 +66,21 @@ class Call:
         return f"Call({self.tool!r}, {masked(self.arguments)!r}, {self.caller!r})"
 
 
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Result:
+    """What a tool gave, as `check_result` gets it. An error that it raised is one too."""
+
+    text: str = ""
+    """The text blocks and embedded text resources, with a line break between them."""
+    is_error: bool = False
+    data: Any = None
+    """The structured content; else the text read as JSON, where several blocks make a list; else
+    None. An object whose only key is `result` stands for that key's value."""
+
+    def __repr__(self) -> str:
+        return f"<Result of {len(self.text):,} characters, is_error={self.is_error}>"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Decision:
     """The verdict on one call. It is true when the call may run."""
@@ -70,6 +96,8 @@ class Decision:
     arguments: dict[str, Any] = field(default_factory=dict, repr=False)
     """What to forward to the tool."""
     shadow: bool = False
+    started: bool = False
+    """Whether the tool may have run, so that to repeat the call may repeat what it did."""
 
     def __bool__(self) -> bool:
         return self.allowed
@@ -122,18 +150,23 @@ class Refuse(Exception):
 class Refusal(Exception):
     """Raised by a step, to refuse the call."""
 
+    excerpt = ""
+    """The start of a result that is too large to hand on."""
+
     def __init__(
         self, code: Code, reason: str, rule: str | None = None, retry_after: float | None = None
     ) -> None:
         self.code, self.reason, self.rule, self.retry_after = code, reason, rule, retry_after
 
-    def message(self, tool: object) -> str:
+    def message(self, tool: object, started: bool = False) -> str:
         name = f"'{printable(tool, 128)}'" if isinstance(tool, str) else "this tool"
         reason = self.reason if self.reason.endswith((".", "!", "?")) else self.reason + "."
         step = _NEXT_STEP[self.code]
         if self.retry_after is not None:
             step = f"Wait {math.ceil(self.retry_after)} s before you call again."
-        return f"Policy violation: the call to {name} was refused. {reason} {step}"
+        verdict = "was started, and may have taken effect" if started else "was refused"
+        message = f"Policy violation: the call to {name} {verdict}. {reason} {step}"
+        return f"{message} Its text begins:\n{self.excerpt}" if self.excerpt else message
 
 
 def unavailable(rule: str | None = None) -> Refusal:

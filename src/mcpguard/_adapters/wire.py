@@ -5,9 +5,11 @@ from typing import Any
 
 from .._engine.approvals import Question, unreachable
 from .._engine.check import Check
+from .._engine.ending import Withheld
 from .._engine.engine import Engine
 from .._observe.audit import Outcome, outcome_of
-from .._values import Decision, PolicyViolation
+from .._values import DECISION_KEY, Decision, PolicyViolation
+from . import tasks
 from .request import Json, Request
 from .wrapping import Wrap
 
@@ -35,6 +37,8 @@ async def call_tool(
 ) -> Any:
     """The tool's result as `send` gives it, or else our own as a dict."""
     engine = wrap.engine
+    if "task" in request.params:
+        request = tasks.as_task(request)
     if "requestState" in request.params or "inputResponses" in request.params:
         request = await wrap.rounds.resume(request)
     try:
@@ -51,7 +55,12 @@ async def call_tool(
         if sent is not None and sent is not forward:
             params = {**params, "arguments": forward}
         outcome = _round_outcome if request.modern else outcome_of
-        result = await engine.run(check, send(params, check), outcome)
+        if check.needs_end:
+            params = tasks.in_line(params, check)
+        try:
+            result = await engine.run(check, send(params, check), outcome, on_wire=True)
+        except Withheld:
+            result = None
         # It may yet have been refused further in, on the values that the server made of it.
         if check.decision is None or check.decision.allowed:
             if request.modern and _unfinished(result):
@@ -65,13 +74,11 @@ async def call_tool(
 
 
 def refused(decision: Decision) -> Json:
-    return {
-        "content": [{"type": "text", "text": decision.message}],
-        "isError": True,
-        "_meta": {
-            "mcpguard/decision": {"code": decision.code, "retry_after": decision.retry_after}
-        },
-    }
+    verdict: Json = {"code": decision.code, "retry_after": decision.retry_after}
+    if decision.started:
+        verdict["started"] = True
+    content = [{"type": "text", "text": decision.message}]
+    return {"content": content, "isError": True, "_meta": {DECISION_KEY: verdict}}
 
 
 def _judge(engine: Engine, request: Request) -> Awaitable[Check]:

@@ -12,6 +12,7 @@ from .._conditions.arguments import SCALARS, Arguments, snapshot
 from .._conditions.paths import Schema
 from .._engine.check import Check
 from .._engine.decorated import Decorated
+from .._engine.ending import Withheld
 from .._engine.engine import Engine
 from .._engine.route import ANONYMOUS, Connection, Route
 from .._engine.running import Running
@@ -87,8 +88,14 @@ def _guarding(handler: Handler) -> Function:
     further_in = {inner.decorated for inner in handlers_on(function, engine)}
 
     def route_on(connection: Connection, rules: tuple[Decorated, ...]) -> Route:
-        outline, flags = signature.outline, handler.flags
-        return Route(connection, local=True, outline=outline, decorated=rules, inner_flags=flags)
+        return Route(
+            connection,
+            local=True,
+            outline=signature.outline,
+            decorated=rules,
+            inner_flags=handler.flags,
+            function=function,
+        )
 
     alone = route_on(_HandlerConnection(signature, Connection()), (decorated,))
 
@@ -119,11 +126,17 @@ def _guarding(handler: Handler) -> Function:
         if (handler.flags or check.own_flags) and not engine.shadow:
             for flag in handler.flags + check.own_flags:
                 kwargs.pop(flag, None)
-        call = invoke(*args, **kwargs)
+        try:
+            call = invoke(*args, **kwargs)
+        except TypeError as error:  # the arguments do not fit, and the call must still be finished
+            call = _raising(error)
         if further_in:
             serving = running is not None and running.serving
             call = within(engine, Running(check, {*further_in}, serving=serving), call)
-        return await engine.run(check, call)
+        try:
+            return await engine.run(check, call)
+        except Withheld:
+            raise violation(check.refusal) from None
 
     def place_in(running: Running) -> tuple[Check | None, str, Route]:
         """The check further out if this is the running call, and the name and route to judge by."""
@@ -145,6 +158,10 @@ async def within(engine: Engine, running: Running, call: Awaitable[Any]) -> Any:
     finally:
         running.serving = False
         engine.running.reset(token)
+
+
+async def _raising(error: Exception) -> None:
+    raise error
 
 
 def _caller(engine: Engine, running: Running | None) -> str:

@@ -29,6 +29,9 @@ class Running:
         self.passed += (place,)
         return True
 
+    def failed(self, error: BaseException) -> None:
+        self.check.outermost.raised = error
+
     def turned_back_at(self, place: Hashable) -> None:
         """What stands in between may catch the refusal and try other values, in the same call."""
         self.expected.add(place)

@@ -3,12 +3,11 @@
 import enum
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-from .._observe.audit import Outcome
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .check import Check
+    from .ending import Ending
 
 
 class Stage(enum.IntEnum):
@@ -25,6 +24,7 @@ class Stage(enum.IntEnum):
     VALIDATE = enum.auto()
     PRICE = enum.auto()
     CONSULT = enum.auto()
+    WATCH = enum.auto()
     MATCH_APPROVAL = enum.auto()
     CONFIRM = enum.auto()
     AFFORD = enum.auto()
@@ -44,19 +44,39 @@ class Step:
     run: Run
 
 
-@dataclass(slots=True)
-class Ending:
-    """How a call ended. A step after the tool may put another result in the place of this one."""
+Around = Callable[["Check", Awaitable[Any]], Awaitable[Any]]
+"""Awaits the tool, whatever else it does, and gives its result."""
 
-    outcome: Outcome | None
-    """None for a round that asks for input: the call goes on in a later request."""
-    result: object = None
-    error: BaseException | None = None
+
+class During(enum.IntEnum):
+    """The order of what stands round the tool while it runs, outermost first."""
+
+    TIME_LIMIT = enum.auto()
+    SLOTS = enum.auto()
+
+
+class Later(enum.IntEnum):
+    """The order of the steps after the tool."""
+
+    IN_LINE = enum.auto()
+    REFUND = enum.auto()
+    CHECK_RESULT = enum.auto()
+    RECORD = enum.auto()
+    REDACT = enum.auto()
+    MAX_RESULT = enum.auto()
+
+
+RunLater = Callable[["Check", "Ending"], Awaitable[None] | None]
+"""Withholds the result by raising: a Refusal, or anything else. The other steps still run."""
 
 
 @dataclass(frozen=True, slots=True)
 class LaterStep:
     """A step after the tool. A step before the tool leaves it on the check, with what it needs."""
 
-    order: int
-    run: Callable[["Check", Ending], Awaitable[None] | None]
+    order: Later
+    run: RunLater
+    where: str | None = None
+    """The rule to name if the step fails."""
+    spans_rounds: bool = False
+    """Whether a later round of the call, in this process, runs it too."""

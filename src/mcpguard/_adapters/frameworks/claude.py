@@ -6,10 +6,10 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
+from ..._engine.ending import Ending
 from ..._engine.patterns import matcher
 from ..._engine.policy import Policy
 from ..._engine.route import Route
-from ..._engine.steps import Ending
 from ..._values import Refusal, unavailable
 from ..client.outbound import SECOND_NAME, Outbound
 from ..rounds import LONGEST_WAIT
@@ -78,7 +78,7 @@ class _Hook:
             fault = unavailable("second name")
         self.wrap.advice.see_call(full_name, tool)
         arguments = {} if event["tool_input"] is None else event["tool_input"]
-        route = Route(self.outbound, fault=fault)
+        route = Route(self.outbound, fault=fault, sees_end=False)
         check = await engine.admit(tool, arguments, self.outbound.caller(), route)
         if check.admitted:
             await engine.finish(check, Ending("authorized"))

@@ -1,0 +1,57 @@
+"""How a call ended, as the steps after the tool see it."""
+
+from dataclasses import dataclass
+
+from .._observe.audit import Outcome
+from .._values import Refusal, Result
+from .approvals import is_pause
+from .results import Parts, parts_of, parts_of_error
+
+
+class Withheld(Exception):
+    """The guard answers for a call that has started. The check's `refusal` is that answer."""
+
+
+@dataclass(slots=True)
+class Ending:
+    outcome: Outcome | None
+    """What the tool did. None for a round that asks for input: the call goes on in a later one."""
+    result: object = None
+    error: BaseException | None = None
+    on_wire: bool = False
+    """Whether the result answers a `tools/call`, so that an error is one of the protocol."""
+    refusal: Refusal | None = None
+    """Why an earlier step has withheld the result."""
+    _parts: Parts | None = None
+    _read: Result | None = None
+
+    @property
+    def answered(self) -> bool:
+        """Whether the tool has given its last result, or raised, and that is to be handed on."""
+        if self.refusal is not None or (self.error is not None and is_pause(self.error)):
+            return False
+        return self.outcome in ("ok", "tool_error", "exception")
+
+    @property
+    def succeeded(self) -> bool:
+        """False too for a result that is withheld, and for an end that was not seen."""
+        return self.outcome == "ok" and self.refusal is None
+
+    def parts(self) -> Parts:
+        """Raises Unreadable, which withholds the result unless the step catches it."""
+        if self._parts is None:
+            if self.error is None:
+                self._parts = parts_of(self.result, self.on_wire)
+            else:
+                self._parts = parts_of_error(self.error)
+        return self._parts
+
+    def read(self) -> Result:
+        """Raises as `parts` does. Steps share what it gives, so none may change that."""
+        if self._read is None:
+            self._read = self.parts().result()
+        return self._read
+
+    def replace(self, result: object) -> None:
+        """Hand on another result, or note that the error has been changed in place."""
+        self.result, self._parts, self._read = result, None, None

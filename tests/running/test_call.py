@@ -1,0 +1,55 @@
+"""`guard.call`: the whole life of a call, for those who run tools themselves."""
+
+import pytest
+
+from mcpguard import Guard, PolicyViolation
+
+
+async def echo(arguments):
+    return arguments
+
+
+async def test_it_runs_with_what_was_judged_and_logs_the_outcome():
+    events = []
+    guard = Guard(audit=events.append)
+    guard.tools("echo").require_confirm().quota(1, "day")
+    schema = {"properties": {"n": {}}}
+
+    assert await guard.call("echo", {"n": 1, "confirm": True}, echo, schema=schema) == {"n": 1}
+    with pytest.raises(PolicyViolation) as refusal:
+        await guard.call("echo", {"confirm": True}, echo, schema=schema)
+
+    assert (refusal.value.decision.code, refusal.value.decision.started) == ("rate_limited", False)
+    assert [event["outcome"] for event in events] == ["ok", "refused"]
+
+
+async def test_an_error_of_run_is_raised_again():
+    events, error = [], KeyError("vm")
+
+    def fail(arguments):
+        raise error
+
+    with pytest.raises(KeyError) as raised:
+        await Guard(audit=events.append).call("x", None, fail, caller="ann")
+    assert raised.value is error
+    assert [(event["caller"], event["outcome"]) for event in events] == [("ann", "exception")]
+
+
+async def test_a_decorated_function_that_it_runs_is_the_same_call():
+    events = []
+    guard = Guard(audit=events.append)
+
+    @guard.quota(1, "day")
+    async def reboot(vmid: int):
+        return vmid
+
+    assert await guard.call("reboot", {"vmid": 7}, lambda arguments: reboot(**arguments)) == 7
+    assert len(events) == 1
+    with pytest.raises(PolicyViolation):
+        await reboot(7)
+
+
+@pytest.mark.parametrize("tool", [None, ["x"], "x" * 600])
+async def test_a_name_that_is_none_is_refused(tool):
+    with pytest.raises(PolicyViolation):
+        await Guard().call(tool, {}, echo)
