@@ -2,11 +2,12 @@
 
 from ._decorators.decorate import Decorator
 from ._guard import Guard
-from ._values import Call, Decision, Finding, PolicyError, PolicyViolation, Refuse, Result
-from ._verbs import Tools
+from ._selections import Section, Tools
+from ._values import Call, Caller, Decision, Finding, PolicyError, PolicyViolation, Refuse, Result
 
 __all__ = [
     "Call",
+    "Caller",
     "Decision",
     "Decorator",
     "Finding",
@@ -15,5 +16,6 @@ __all__ = [
     "PolicyViolation",
     "Refuse",
     "Result",
+    "Section",
     "Tools",
 ]

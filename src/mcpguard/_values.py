@@ -2,7 +2,8 @@
 
 import json
 import math
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from ._text import PLAIN_PASSWORD, masked, printable
@@ -46,6 +47,25 @@ _NEXT_STEP: dict[Code, str] = {
 }
 
 
+@dataclass(frozen=True)
+class Caller:
+    """Who is calling, where rules need more than a name. It is taken wherever a name is."""
+
+    name: str
+    scopes: Collection[str] = ()
+    claims: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise TypeError("a caller's name is a string that is not empty")
+        if isinstance(self.scopes, str) or not all(isinstance(s, str) for s in self.scopes):
+            raise TypeError("scopes is a list of strings, such as ['vm:read']")
+        if not isinstance(self.claims, Mapping):
+            raise TypeError("claims is a mapping")
+        object.__setattr__(self, "scopes", tuple(self.scopes))
+        object.__setattr__(self, "claims", dict(self.claims))
+
+
 @dataclass(frozen=True, repr=False)
 class Call:
     """A tool call, as validators and approvers get it.
@@ -56,10 +76,16 @@ class Call:
     tool: str
     arguments: dict[str, Any]
     caller: str
+    _: KW_ONLY
+    scopes: tuple[str, ...] = ()
+    claims: Mapping[str, Any] = field(default_factory=dict)
+    server: str | None = None
 
     def __str__(self) -> str:
         arguments = json.dumps(masked(self.arguments, PLAIN_PASSWORD), ensure_ascii=False)
-        lines = f"Tool: {self.tool}", f"Caller: {self.caller}", f"Arguments: {arguments}"
+        lines = [f"Tool: {self.tool}", f"Caller: {self.caller}", f"Arguments: {arguments}"]
+        if self.server is not None:
+            lines.insert(1, f"Server: {self.server}")
         return "\n".join(map(printable, lines))
 
     def __repr__(self) -> str:
@@ -144,7 +170,18 @@ class PolicyViolation(Exception):
 
 
 class Refuse(Exception):
-    """Raise this in a validator or an approver to refuse with your own text for the model."""
+    """Raise this in a validator or an approver to refuse with your own text for the model.
+
+    A validator gives `code="denied"` where no other arguments would help.
+    """
+
+    code: Literal["invalid_arguments", "denied"] = "invalid_arguments"
+
+    def __init__(self, *args: object, code: Literal["invalid_arguments", "denied"] = code) -> None:
+        if code not in ("invalid_arguments", "denied"):
+            raise ValueError("the code of a Refuse is 'invalid_arguments' or 'denied'")
+        super().__init__(*args)
+        self.code = code
 
 
 class Refusal(Exception):

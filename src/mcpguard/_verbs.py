@@ -10,8 +10,9 @@ from typing import Any, Generic, Literal, TypeVar
 import pydantic
 
 from ._conditions import words
-from ._conditions.condition import condition
-from ._engine.rule import Attached, Rule, Target
+from ._conditions.criterion import Criterion
+from ._conditions.written import condition
+from ._engine.rule import Rule
 from ._rules import limits
 from ._rules.access import Allow, Deny, Hide
 from ._rules.approval import Approval, timeout_of
@@ -50,13 +51,8 @@ class Verbs(abc.ABC, Generic[T]):
         """Attach the rule to tools, or make it a decorator."""
 
     def _add(self, rule: Rule, reason: str | None = None) -> T:
-        verb = sys._getframe(1)
-        user = verb.f_back or verb
-        where = (
-            f"{os.path.basename(user.f_code.co_filename)}:{user.f_lineno}: {verb.f_code.co_name}"
-        )
         reason = None if reason is None else words.reason(reason)
-        return self._use(dataclasses.replace(rule, reason=reason, where=where))
+        return self._use(dataclasses.replace(rule, reason=reason, where=written_at()))
 
     def allow(self) -> T:
         """List the tool, under `default="deny"`. Its other rules still apply."""
@@ -108,11 +104,13 @@ class Verbs(abc.ABC, Generic[T]):
         op: Operator,
         value: object = None,
         *,
+        value_from: str | None = None,
         optional: bool = False,
         reason: str | None = None,
     ) -> T:
         """Refuse unless the condition holds for every value at `path`."""
-        return self._add(Require(conditions=(condition(path, op, value, optional),)), reason)
+        demanded = criterion(path, op, value, value_from, optional)
+        return self._add(Require(conditions=(demanded,)), reason)
 
     def deny_if(
         self,
@@ -120,11 +118,13 @@ class Verbs(abc.ABC, Generic[T]):
         op: Operator,
         value: object = None,
         *,
+        value_from: str | None = None,
         optional: bool = False,
         reason: str | None = None,
     ) -> T:
         """Refuse if the condition holds for any value at `path`, or cannot be judged."""
-        return self._add(DenyIf(conditions=(condition(path, op, value, optional),)), reason)
+        forbidden = criterion(path, op, value, value_from, optional)
+        return self._add(DenyIf(conditions=(forbidden,)), reason)
 
     def validate(
         self,
@@ -155,15 +155,14 @@ class Verbs(abc.ABC, Generic[T]):
         return self._add(Approval(when=when, timeout=timeout_of(timeout)), reason)
 
 
-class Tools(Verbs["Tools"]):
-    """Some of a guard's tools. Each verb takes effect at once, and returns this for chaining."""
+def criterion(
+    path: object, op: object, value: object, value_from: object, optional: object
+) -> Criterion:
+    return condition(path, op, value, optional, value_from)
 
-    def __init__(self, targets: Sequence[Target], attach: Callable[[Attached], None]) -> None:
-        self._targets, self._attach = targets, attach
 
-    def _use(self, rule: Rule) -> "Tools":
-        if None in self._targets and rule.allows:
-            raise PolicyError("all_tools allows nothing; use tools('*') or default='allow'")
-        for target in self._targets:
-            self._attach(Attached(target, rule))
-        return self
+def written_at() -> str:
+    """The user's line that has called a public method, whose helper is calling this."""
+    method = sys._getframe(2)
+    user = method.f_back or method
+    return f"{os.path.basename(user.f_code.co_filename)}:{user.f_lineno}: {method.f_code.co_name}"

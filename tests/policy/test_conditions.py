@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from mcpguard import Guard
-from mcpguard._conditions.condition import condition
+from mcpguard._conditions.written import condition
 from policy.helpers import DENIED, INVALID, OK, code, entry, error_of, guarded, nested
 
 NOT_NUMBERS = ["105", "0105", True, [105], {"n": 105}, math.nan, math.inf, object()]

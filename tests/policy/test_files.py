@@ -75,7 +75,8 @@ async def test_a_version_1_file_keeps_its_meaning(tool, calls, expected, words, 
 
 def test_the_version_1_file_uses_every_key():
     keys = {key for model in (SCHEMA, *SCHEMA["$defs"].values()) for key in model["properties"]}
-    assert [key for key in keys if f'"{key}":' not in FROZEN.read_text()] == []
+    frozen = "".join(path.read_text() for path in SAMPLES.glob("version-1*.json"))
+    assert [key for key in keys if f'"{key}":' not in frozen] == []
 
 
 @pytest.mark.parametrize(

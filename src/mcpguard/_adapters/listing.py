@@ -31,14 +31,15 @@ def schemas_in(listing: Json) -> dict[str, Schema]:
     return {tool["name"]: tool["inputSchema"] for tool in tools_in(listing)}
 
 
-def offer(wrap: Wrap, route: Route, name: str, schema: Schema) -> Schema | None:
+def offer(wrap: Wrap, caller: str | None, route: Route, name: str, schema: Schema) -> Schema | None:
     """The schema to list for a tool, or None if the tool is hidden."""
     wrap.advice.see_tool(name, schema, route.decorated)
-    return wrap.engine.offer(name, schema, route)
+    return wrap.engine.offer(name, schema, caller, route)
 
 
 def filtered(
     wrap: Wrap,
+    caller: str | None,
     route: Route,
     listing: Json,
     decorated: Mapping[str, tuple[Decorated, ...]] | None = None,
@@ -51,7 +52,7 @@ def filtered(
     for tool in tools_in(listing):
         if decorated:
             route = dataclasses.replace(route, decorated=decorated[tool["name"]])
-        schema = offer(wrap, route, tool["name"], tool["inputSchema"])
+        schema = offer(wrap, caller, route, tool["name"], tool["inputSchema"])
         if schema is not None:
             tools.append({**tool, "inputSchema": schema})
     if wrap.engine.shadow:

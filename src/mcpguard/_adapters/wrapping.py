@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from .._decorators.decorate import Handlers
 from .._engine.engine import Engine
-from .._values import PolicyError
+from .._values import Caller, PolicyError
 from .advice import Advice
 from .rounds import Rounds
 
@@ -20,7 +20,8 @@ class Wrap:
     handlers: Handlers
     rounds: Rounds
     advice: Advice
-    caller: str | Callable[[Any], object] | None
+    caller: str | Caller | Callable[[Any], object] | None
+    server: str | None
     raises: bool
     session: str = field(default_factory=lambda: secrets.token_hex(12))
     """Names the wrapped client, so that its session counts survive a reconnect or a clone."""
@@ -32,7 +33,7 @@ class Wrap:
         if earlier is None:
             install(target, self)
             vars(target)[_MARK] = {**wraps, self.engine: self}
-        elif (earlier.caller, earlier.raises) != (self.caller, self.raises):
+        elif earlier.options() != self.options():
             raise PolicyError(
                 f"this guard already wraps this {type(target).__name__}, with other options"
             )
@@ -45,6 +46,9 @@ class Wrap:
     def for_server(self) -> None:
         if self.raises:
             raise TypeError("on_refusal='raise' is for clients; a server returns its refusals")
+
+    def options(self) -> tuple[object, ...]:
+        return self.caller, self.server, self.raises
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # a copy of the target has the same counts

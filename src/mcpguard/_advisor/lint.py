@@ -15,6 +15,7 @@ from .checks import (
     defaults,
     names,
     schemas,
+    sections,
     twins,
     unrestricted,
 )
@@ -28,6 +29,8 @@ _OF_THE_POLICY: tuple[Check, ...] = (
     dead.idle_schemas,
     contradictions.within_a_rule,
     contradictions.between_rules,
+    sections.never_applying,
+    sections.idle_allows,
 )
 _AGAINST_THE_TOOLS: tuple[Check, ...] = (
     names.unmatched_tools,

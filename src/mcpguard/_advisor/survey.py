@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from .._conditions.condition import Condition
 from .._conditions.paths import Path
 from .._engine.plan import Plan
 from .._engine.policy import Policy
@@ -71,13 +72,19 @@ def named_by(rule: Rule) -> list[Path]:
 
 def checked_arguments(plan: Plan) -> set[str]:
     """The arguments that some condition reads."""
-    conditions = (condition for _, rule in plan.attached for condition in rule.conditions)
-    return {path.steps[0] for condition in conditions for path in condition.paths}
+    conditions = (condition for _, rule in plan.attached for condition in rule.all_conditions())
+    operands = (operand for condition in conditions for operand in condition.operands())
+    return {operand.steps[0] for operand in operands if isinstance(operand, Path)}
+
+
+def on_arguments(rule: Rule) -> list[Condition]:
+    """Its conditions that compare arguments with a value in the policy. Lint can try those."""
+    return [condition for condition in rule.conditions if isinstance(condition, Condition)]
 
 
 def opened_by(plan: Plan) -> str:
     """Where the policy allows a tool."""
-    return next((rule.where for rule in plan.rules(Allow)), "default")
+    return next((rule.where for _, rule in plan.attached if rule.allows), "default")
 
 
 def is_barred(plan: Plan) -> bool:
@@ -87,6 +94,8 @@ def is_barred(plan: Plan) -> bool:
 def is_restricted(tool: Tool, plan: Plan) -> bool:
     """These are not enough: one count over all tools, a limit that charges nothing, the tool's
     own schema, and a rule on an argument that this tool lacks."""
+    if not plan.rules(Allow) and any(rule.allows for _, rule in plan.attached):
+        return True  # it is allowed only in sections
     for target, rule in plan.attached:
         paths = named_by(rule)
         if isinstance(rule, Allow | ValidateOwn):

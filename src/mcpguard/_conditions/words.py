@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections.abc import Collection
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from .._text import suggest
 from .._values import PolicyError
@@ -109,3 +110,13 @@ def shown(value: object) -> str:
     if isinstance(value, str | float) or (isinstance(value, int) and value.bit_length() < 256):
         return f"{value!r:.80}"
     return f"a value of type {json_type(value) or type(value).__name__}"
+
+
+def timezone(value: object) -> ZoneInfo:
+    try:
+        return ZoneInfo(name(value))
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        known = {zone.lower(): zone for zone in available_timezones()}
+        meant = known.get(str(value).strip().lower())
+        hint = f"did you mean {meant!r}?" if meant else "write its name, such as 'Europe/Berlin'"
+        raise PolicyError(f"{shown(value)} is no time zone; {hint}") from None

@@ -13,7 +13,7 @@ def bound(rule: Rule, signature: Signature) -> Rule:
     """A decorator's rule. It was written for this function, so a path to nowhere is an error."""
     rule = renamed(rule, {name: (alias,) for name, alias in signature.aliases.items()})
     for path in () if signature.open_ended else rule.paths():
-        if path.steps and path.steps[0] not in (*signature.names, "*"):
+        if path.steps[0] not in (*signature.names, "*"):
             hint = suggest(path.steps[0], signature.names)
             raise PolicyError(f"{rule.where}: {path} names no parameter; {hint}")
         if len(path.steps) > 1 and signature.lacks(path):

@@ -87,7 +87,7 @@ def _guarding(handler: Handler) -> Function:
     # With someone else's decorator between two of ours, the inner one must know this call.
     further_in = {inner.decorated for inner in handlers_on(function, engine)}
 
-    def route_on(connection: Connection, rules: tuple[Decorated, ...]) -> Route:
+    def route_on(connection: Connection, rules: tuple[Decorated, ...], server: str | None) -> Route:
         return Route(
             connection,
             local=True,
@@ -95,9 +95,10 @@ def _guarding(handler: Handler) -> Function:
             decorated=rules,
             inner_flags=handler.flags,
             function=function,
+            server=server,
         )
 
-    alone = route_on(_HandlerConnection(signature, Connection()), (decorated,))
+    alone = route_on(_HandlerConnection(signature, Connection()), (decorated,), None)
 
     @functools.wraps(function)
     async def guarded(*args: Any, **kwargs: Any) -> Any:
@@ -143,10 +144,10 @@ def _guarding(handler: Handler) -> Function:
         outer = running.check
         if not running.arrives_at(decorated):  # the running tool makes a call of its own
             connection = _HandlerConnection(signature, outer.route.connection)
-            return None, decorated.name, route_on(connection, (decorated,))
+            return None, decorated.name, route_on(connection, (decorated,), outer.server)
         from_server = running.dispatched and next(layers(running.function), None) is guarded
         connection = _HandlerConnection(signature, outer.route.connection, from_server)
-        return outer, outer.tool, route_on(connection, outer.route.decorated)
+        return outer, outer.tool, route_on(connection, outer.route.decorated, outer.server)
 
     return guarded
 

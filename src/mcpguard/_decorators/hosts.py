@@ -12,6 +12,7 @@ import typing
 from typing import Annotated, Any
 from urllib.parse import quote
 
+from .._conditions.facts import Identity
 from .._values import Decision, PolicyViolation
 
 # Each host shows the model the message of its own error class, and masks any other.
@@ -34,7 +35,7 @@ def principal(request: Any) -> str | None:
     if request is None:
         return None
     user: Any = getattr(request, "scope", {}).get("user")
-    return _name(user.access_token) if hasattr(user, "access_token") else None
+    return _identity(user.access_token) if hasattr(user, "access_token") else None
 
 
 def ambient_principal() -> str | None:
@@ -45,7 +46,7 @@ def ambient_principal() -> str | None:
         return None
     current = getattr(sys.modules.get("mcp.server.lowlevel.server"), "request_ctx", None)  # 1.x
     context = current and current.get(None)
-    return (context and principal(context.request)) or _name(user.access_token)
+    return (context and principal(context.request)) or _identity(user.access_token)
 
 
 def violation(decision: Decision) -> PolicyViolation:
@@ -69,6 +70,12 @@ def is_hosts_own(annotation: object) -> bool:
 def _violation_class(*hosts: type | None) -> type[PolicyViolation]:
     namespace = {"__module__": "mcpguard", "log_level": 20}  # FastMCP reads log_level
     return type("PolicyViolation", (PolicyViolation, *filter(None, hosts)), namespace)
+
+
+def _identity(token: Any) -> Identity:
+    identity = Identity(_name(token))
+    identity.scopes, identity.claims = list(token.scopes), getattr(token, "claims", None)
+    return identity
 
 
 def _name(token: Any) -> str:

@@ -91,8 +91,8 @@ def _set_aside(check: Check, own_flags: tuple[str, ...]) -> None:
     check.arguments = without(check.given, own_flags + check.route.inner_flags)
 
 
-RAISE_DOUBT = Step(Stage.DOUBT, _raise_doubt)
+RAISE_DOUBT = Step(Stage.DOUBT, _raise_doubt, shared=True)
 """For a rule that calls `doubt`."""
 
-NEED_SCHEMA = Step(Stage.SCHEMA, _need_schema)
+NEED_SCHEMA = Step(Stage.SCHEMA, _need_schema, shared=True)
 """For a rule that reads `check.schema`, which is still None if the server does not list it."""

@@ -3,36 +3,65 @@
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
+from .._conditions.criterion import Subject
 from .._conditions.paths import Path, Schema
 from .._values import unavailable
-from . import arguments
+from . import arguments, sections
 from .check import Check
 from .rule import Attached, Rule
+from .sections import ByCaller, Standing, is_certain
 from .steps import Run, Step
 
 R = TypeVar("R", bound=Rule)
 
 FLAG_DESCRIPTION = "Set to true to confirm that you mean to make this call."
 
+# Callers choose no standing, but each section that reads them can double the kinds of caller.
+MAX_KINDS_OF_CALLER = 64
+
 
 class Plan:
+    """If it has `by_caller`, it stands for all callers: it holds every rule, and is `hidden` only
+    if nobody is listed the tool. Calls and lists then go by the plan that `for_caller` gives."""
+
     def __init__(self, tool: str, attached: Sequence[Attached], default: str) -> None:
-        self.attached = attached
+        self._tool, self.attached, self._default = tool, attached, default
         rules = [rule for _, rule in attached]
-        self._hiding = [rule for rule in rules if rule.hides]
-        allowed = default == "allow" or any(rule.allows for rule in rules)
-        self.hidden = bool(self._hiding) or not allowed
+        self._hiding = [rule for rule in rules if rule.hides and is_certain(rule)]
+        self._allows = [rule for rule in rules if rule.allows]
+        self.hidden = bool(self._hiding) or (default == "deny" and not self._allows)
         self.flags = tuple(dict.fromkeys(flag for rule in rules for flag in rule.flags))
         self._paths = [path for rule in rules for path in rule.paths()]
         self._reads_all = any(rule.reads_all for rule in rules)
 
+        self.by_caller = [
+            ByCaller(reading)
+            for reading in sections.readings_in(attached)
+            if any(condition.is_about_who for condition in reading.section.conditions())
+        ]
+        self._kinds: dict[tuple[Standing, ...], Plan] = {}
+
         self.before: tuple[Run, ...] = (self._refuse_as_unknown,)
-        if not self.hidden:
-            steps = sorted(dict.fromkeys(self._steps(tool)), key=lambda step: step.stage)
+        if not self.hidden and not self.by_caller:
+            steps = sorted(dict.fromkeys(self._steps()), key=lambda step: step.stage)
             self.before = tuple(step.run for step in steps)
 
+    def for_caller(self, subject: Subject) -> "Plan":
+        """The plan without the sections that the caller or the server rules out."""
+        if not self.by_caller:
+            return self
+        standings = tuple([section.standing(subject) for section in self.by_caller])
+        plan = self._kinds.get(standings)
+        if plan is None:
+            if len(self._kinds) >= MAX_KINDS_OF_CALLER:
+                self._kinds = {}
+            attached = list(sections.narrowed(self.attached, self.by_caller, standings))
+            plan = self._kinds[standings] = Plan(self._tool, attached, self._default)
+        return plan
+
     def rules(self, kind: type[R]) -> list[R]:
-        return [rule for _, rule in self.attached if isinstance(rule, kind)]
+        """Those of this kind that apply to every call."""
+        return [rule for _, rule in self.attached if isinstance(rule, kind) and is_certain(rule)]
 
     def reads(self, argument: str) -> bool:
         return self._reads_all or any(path.steps[0] in (argument, "*") for path in self._paths)
@@ -51,15 +80,23 @@ class Plan:
             return schema
         return {**schema, "properties": (schema.get("properties") or {}) | added}
 
-    def _steps(self, tool: str) -> Iterator[Step]:
+    def _steps(self) -> Iterator[Step]:
         if self._paths or self.flags or self._reads_all:
             yield arguments.copying(self.flags)
         named = [*self._paths, *(Path((flag,)) for flag in self.flags)]
         named += [path for _, rule in self.attached for path in rule.checked_names()]
         if named:
             yield arguments.spelling(named)
+
+        uncertain = [attached for attached in self.attached if not is_certain(attached.rule)]
+        if uncertain:
+            needs_allow = self._default == "deny" and not any(map(is_certain, self._allows))
+            yield from sections.choosing(sections.readings_in(uncertain), needs_allow)
+
         for target, rule in self.attached:
-            yield from rule.steps(tool, target)
+            reading = None if is_certain(rule) else sections.reading_of(rule)
+            for step in rule.steps(self._tool, target):
+                yield step if reading is None else sections.only_in(reading, step)
 
     def _refuse_as_unknown(self, check: Check) -> None:
         if not self._hiding:

@@ -3,10 +3,12 @@
 import dataclasses
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
-from .._conditions.condition import Condition
+from .._conditions.criterion import Criterion
+from .._conditions.facts import Operand
 from .._conditions.paths import Path
+from .._conditions.proviso import Proviso
 from .steps import Step
 
 T = TypeVar("T")
@@ -30,7 +32,8 @@ class Rule:
 
     reason: str | None = None
     where: str = field(default="", repr=False, compare=False)
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[Criterion, ...] = ()
+    section: Proviso | None = None
 
     allows: ClassVar[bool] = False
     hides: ClassVar[bool] = False
@@ -39,10 +42,25 @@ class Rule:
         """Called once for each tool, so this is the place for work that no call should repeat."""
         return ()
 
-    def paths(self) -> Iterator[Path]:
-        """The arguments that it reads by name."""
+    def operands(self) -> Iterator[Operand]:
+        """The arguments and facts that it reads by name."""
         for condition in self.conditions:
-            yield from condition.paths
+            yield from condition.operands()
+
+    def all_conditions(self) -> Iterator[Criterion]:
+        """Its own, and those of its section."""
+        yield from self.conditions
+        yield from self.section.conditions() if self.section else ()
+
+    def all_operands(self) -> Iterator[Operand]:
+        """Its own, and those of its section."""
+        yield from self.operands()
+        for condition in self.section.conditions() if self.section else ():
+            yield from condition.operands()
+
+    def paths(self) -> Iterator[Path]:
+        """The arguments that it or its section reads by name."""
+        return (operand for operand in self.all_operands() if isinstance(operand, Path))
 
     def checked_names(self) -> Iterable[Path]:
         """The arguments that a schema or model of its own names."""
@@ -84,8 +102,9 @@ def renamed(part: T, names: Mapping[str, tuple[str, ...]]) -> T:
         return cast(T, Path((*names.get(first, (first,)), *rest)))
     if isinstance(part, tuple):
         return cast(T, tuple(renamed(item, names) for item in part))
-    if isinstance(part, Rule | Condition):
-        given = [field.name for field in dataclasses.fields(part) if field.init]
-        changed = {name: renamed(getattr(part, name), names) for name in given}
-        return cast(T, dataclasses.replace(part, **changed))
+    if isinstance(part, Rule | Criterion | Proviso):
+        value: Any = part  # each of these is a dataclass
+        given = [field.name for field in dataclasses.fields(value) if field.init]
+        changed = {name: renamed(getattr(value, name), names) for name in given}
+        return cast(T, dataclasses.replace(value, **changed))
     return part

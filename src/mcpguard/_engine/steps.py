@@ -17,6 +17,7 @@ class Stage(enum.IntEnum):
     DENY = enum.auto()
     COPY = enum.auto()
     SCHEMA = enum.auto()
+    SECTIONS = enum.auto()
     DENY_IF = enum.auto()
     DOUBT = enum.auto()
     SPELLING = enum.auto()
@@ -38,10 +39,11 @@ Run = Callable[["Check"], Awaitable[None] | None]
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """A step that several of a tool's rules give, such as the one that charges, runs once."""
-
     stage: Stage
     run: Run
+    shared: bool = False
+    """It acts on what other steps have gathered, as the one that charges does. It runs once however
+    many rules give it, and whether or not their sections apply."""
 
 
 Around = Callable[["Check", Awaitable[Any]], Awaitable[Any]]

@@ -4,41 +4,42 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
-from .._engine.policy import Policy
-from .._engine.rule import Attached
+from .._engine.policy import Policy, Written
 from .._values import PolicyError
 from . import intercept, native, syntax
 from .problems import Problems
 
 
-def load_file(path: Path) -> tuple[str, list[Attached]]:
-    """The file's default and its rules."""
+def load_file(path: Path, timezone: ZoneInfo | None) -> Written:
+    """`timezone` is the guard's option, which serves a file that has none."""
     problems = Problems(path.name)
     try:
         data = syntax.read(path, problems)
     except (OSError, PolicyError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise PolicyError(f"{os.fspath(path)}: {cause}") from None
-    return _load(data, problems)
+    return _load(data, timezone, problems)
 
 
-def load_dict(mapping: Mapping[str, Any]) -> tuple[str, list[Attached]]:
-    return _load(mapping, Problems("policy"))
+def load_dict(mapping: Mapping[str, Any], timezone: ZoneInfo | None) -> Written:
+    return _load(mapping, timezone, Problems("policy"))
 
 
-def _load(data: object, problems: Problems) -> tuple[str, list[Attached]]:
+def _load(data: object, timezone: ZoneInfo | None, problems: Problems) -> Written:
     if not isinstance(data, Mapping):
         found = "is empty" if data is None else "must be an object"
         raise PolicyError(
             f"{problems.source}: the policy {found}; it needs 'version' and 'default'"
         )
     data = syntax.as_data(data, problems)
-    dialect = intercept if intercept.recognises(data) else native
-    default, attached = dialect.translate(data, problems)
-    counters = Policy(default)
-    for _, rule in attached:
+    translate = intercept.translate if intercept.recognises(data) else native.translate
+    written = translate(data, problems)
+    # The guard's own policy would stop at the first rule that does not fit.
+    trial = Policy(Written(written.default), written.timezone or timezone)
+    for _, rule in written.attached:
         with problems.at(None):
-            counters.add_count(rule)
+            trial.take_in(rule)
     problems.raise_any()
-    return default, attached
+    return written

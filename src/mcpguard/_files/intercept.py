@@ -8,14 +8,17 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from .._conditions import words
-from .._conditions.condition import Condition, condition
+from .._conditions.criterion import Criterion
+from .._conditions.paths import parse_path
 from .._conditions.patterns import as_in_go
+from .._conditions.written import condition
+from .._engine.policy import Written
 from .._engine.rule import Attached, Rule, is_pattern
 from .._rules import forms
-from .._rules.access import Allow, Deny
+from .._rules.access import Allow, Deny, Hide
 from .._rules.approval import Approval
-from .._rules.forms import Many, Model, one_of, optional
-from .._rules.limits import Cost, OnePath, limit, quota
+from .._rules.forms import Many, Model, OnePath, one_of, optional
+from .._rules.limits import Cost, limit, quota
 from .._rules.require import Require
 from .._rules.validate import ValidateOwn
 from .._values import PolicyError
@@ -37,7 +40,8 @@ class _Condition(Model):
     def on_state(self) -> bool:
         return self.path.startswith("state.")
 
-    def built(self) -> Condition:
+    def built(self) -> Criterion:
+        parse_path(self.path)  # this format has no facts
         written = condition(self.path, self.op, self.value, False)
         if written.op != "regex":
             return written
@@ -91,9 +95,10 @@ def recognises(data: dict[str, Any]) -> bool:
     return any(isinstance(e, dict) and "rules" in e for e in native.tools_in(data).values())
 
 
-def translate(data: dict[str, Any], problems: Problems) -> tuple[str, list[Attached]]:
+def translate(data: dict[str, Any], problems: Problems) -> Written:
     outline = problems.parse(_Outline, data, ())
-    attached = native.hidden(outline, problems)
+    hidden = enumerate(outline.hide if outline else [])
+    attached = [Attached(name, Hide(where=problems.where(("hide", i)))) for i, name in hidden]
     for tool, written in native.tools_in(data).items():
         target = None if tool == "*" else tool
         if is_pattern(target):
@@ -112,7 +117,7 @@ def translate(data: dict[str, Any], problems: Problems) -> tuple[str, list[Attac
                 for rule in _rules(tool, source):
                     placed = dataclasses.replace(rule, reason=reason, where=where)
                     attached.append(Attached(target, placed))
-    return outline.default if outline else "deny", attached
+    return Written(outline.default if outline else "deny", attached)
 
 
 def _rules(tool: str, source: _Rule) -> Iterator[Rule]:

@@ -1,6 +1,7 @@
 """Version 1 of the policy file. Each kind of rule brings its own form; this puts them together."""
 
 from typing import Annotated
+from zoneinfo import ZoneInfo
 
 from pydantic import Field
 
@@ -13,6 +14,7 @@ from .._rules.limits import LimitForm, RateLimitKey
 from .._rules.require import RequireForm
 from .._rules.validate import ValidateKey
 from .._values import PolicyError
+from .sections import Conditional
 
 ACTIONS = ("allow", "deny", "require_approval")
 
@@ -47,8 +49,26 @@ class Header(Model):
     hide: Many[Name] = Field(default_factory=list)
 
 
-class PolicyFile(Header):
+class FileHeader(Header):
+    timezone: Annotated[ZoneInfo, checked(words.timezone, type="string")] = optional()
+    groups: dict[Name, Many[Name]] = Field(default_factory=dict)
+
+
+class SectionHeader(Conditional):
+    description: str = optional()
+    hide: Many[Name] = Field(default_factory=list)
+
+
+class Section(SectionHeader):
+    """Rules that apply when all of `when` hold, and no exemption in `unless` does."""
+
+    all_tools: Entry = optional()
+    tools: dict[Name, Entry] = Field(default_factory=dict)
+
+
+class PolicyFile(FileHeader):
     """An mcpguard policy."""
 
     all_tools: Entry = optional()
     tools: dict[Name, Entry] = Field(default_factory=dict)
+    sections: Many[Section] = Field(default_factory=list)

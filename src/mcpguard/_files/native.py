@@ -2,34 +2,51 @@
 
 import dataclasses
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import Field
 
+from .._conditions.proviso import Proviso
+from .._engine.policy import Written
 from .._engine.rule import Attached, Rule, Target, is_pattern
 from .._rules.access import Allow, Deny, Hide
 from .._rules.approval import Approval
 from .._rules.forms import Form, Name, Reasoned, optional
-from .model import Entry, Header
+from .groups import Groups, check_group
+from .model import Entry, FileHeader, SectionHeader
 from .problems import Place, Problems
 
 
-class Outline(Header):
+class Outline(FileHeader):
     """The file without its entries. Those are parsed one by one, so that a mistake in one does
     not hide a disagreement between two others."""
 
     all_tools: Any = optional()
     tools: dict[Name, Any] = Field(default_factory=dict)
+    sections: list[Any] = Field(default_factory=list)
 
 
-def translate(data: dict[str, Any], problems: Problems) -> tuple[str, list[Attached]]:
+class SectionOutline(SectionHeader):
+    all_tools: Any = optional()
+    tools: dict[Name, Any] = Field(default_factory=dict)
+
+
+def translate(data: dict[str, Any], problems: Problems) -> Written:
     outline = problems.parse(Outline, data, ())
-    attached = hidden(outline, problems)
-    for name, written in tools_in(data).items():
-        attached += _entry(name, written, ("tools", name), problems)
-    if "all_tools" in data:
-        attached += _entry(None, data["all_tools"], ("all_tools",), problems)
-    return outline.default if outline else "deny", attached
+    members = outline.groups if outline else {}
+    for name, group in members.items():
+        with problems.at(("groups", name)):
+            check_group(name, group)
+    # Without an outline the groups are not known, and their uses are no further problems.
+    groups = Groups(members, strict=bool(outline and data.keys() & {"groups", "sections"}))
+    top = _Block((), None, groups, problems)
+    attached = list(top.rules(data, outline.hide if outline else []))
+    for i, written in enumerate(outline.sections if outline else []):
+        attached += _section(written, ("sections", i), groups, problems)
+    if outline is None:
+        return Written("deny", attached)
+    return Written(outline.default, attached, outline.timezone, frozenset(members))
 
 
 def tools_in(data: dict[str, Any]) -> dict[str, Any]:
@@ -37,30 +54,73 @@ def tools_in(data: dict[str, Any]) -> dict[str, Any]:
     return tools if isinstance(tools, dict) else {}
 
 
-def hidden(header: Header | None, problems: Problems) -> list[Attached]:
-    names = enumerate(header.hide if header else [])
-    return [Attached(name, Hide(where=problems.where(("hide", i)))) for i, name in names]
-
-
-def _entry(target: Target, written: object, place: Place, problems: Problems) -> Iterator[Attached]:
-    entry = problems.parse(Entry, written, place)
-    if entry is None:
+def _section(written: Any, place: Place, groups: Groups, problems: Problems) -> Iterator[Attached]:
+    outline = problems.parse(SectionOutline, written, place)
+    if outline is None:
         return
-    for steps, rule, source in _rules(target, entry):
-        reason = source.reason or source.on_deny or entry.reason or entry.on_deny
-        where = problems.where(place + steps)
-        yield Attached(target, dataclasses.replace(rule, reason=reason, where=where))
-    if target is None and entry.action == "allow":
-        problems.add((*place, "action"), "all_tools allows nothing; set 'default' to 'allow'")
-    if entry.model_fields_set in ({"reason"}, {"on_deny"}):
-        problems.add(place, "a reason alone refuses nothing; add the action 'deny', or a rule")
+    if not (outline.hide or outline.tools or outline.all_tools is not None):
+        problems.add(place, "this section has no rule; add 'tools', 'hide' or 'all_tools'")
+    if outline.all_tools == {}:
+        problems.add((*place, "all_tools"), 'all_tools allows nothing; write tools: {"*": {}}')
+    section = None
+    with problems.at(place):
+        section = outline.proviso(problems.where(place))
+    if section is not None:
+        yield from _Block(place, section, groups, problems).rules(written, outline.hide)
 
 
-def _rules(target: Target, entry: Entry) -> Iterator[tuple[Place, Rule, Reasoned]]:
+@dataclass(frozen=True)
+class _Block:
+    """What holds `hide`, `tools` and `all_tools`: the top level of the file, or a section."""
+
+    place: Place
+    section: Proviso | None
+    groups: Groups
+    problems: Problems
+
+    def rules(self, data: dict[str, Any], hide: list[str]) -> Iterator[Attached]:
+        for i, name in enumerate(hide):
+            place = (*self.place, "hide", i)
+            rule = Hide(where=self.problems.where(place), section=self.section)
+            yield from (Attached(target, rule) for target in self._targets(name, place))
+        for name, written in tools_in(data).items():
+            yield from self._entry(name, written, (*self.place, "tools", name))
+        if "all_tools" in data:
+            yield from self._entry(None, data["all_tools"], (*self.place, "all_tools"))
+
+    def _targets(self, name: Target, place: Place) -> list[Target]:
+        with self.problems.at(place):
+            return [None] if name is None else [*self.groups.expand(name)]
+        return []
+
+    def _entry(self, name: Target, written: object, place: Place) -> Iterator[Attached]:
+        problems = self.problems
+        entry = problems.parse(Entry, written, place)
+        if entry is None:
+            return
+        targets = self._targets(name, place)
+        for steps, rule, source in _rules(entry, self._allows(name, entry)):
+            reason = source.reason or source.on_deny or entry.reason or entry.on_deny
+            where = problems.where(place + steps)
+            placed = dataclasses.replace(rule, reason=reason, where=where, section=self.section)
+            yield from (Attached(target, placed) for target in targets)
+        if name is None and entry.action == "allow":
+            problems.add((*place, "action"), "all_tools allows nothing; set 'default' to 'allow'")
+        if entry.model_fields_set in ({"reason"}, {"on_deny"}):
+            problems.add(place, "a reason alone refuses nothing; add the action 'deny', or a rule")
+
+    def _allows(self, name: Target, entry: Entry) -> bool:
+        if name is None:
+            return False
+        if entry.action == "allow" or not entry.model_fields_set:
+            return True
+        # A limit on pve_* must not open pve_delete_vm, nor a limit for guests open a tool to them.
+        return self.section is None and not is_pattern(name) and not self.groups.is_group(name)
+
+
+def _rules(entry: Entry, allows: bool) -> Iterator[tuple[Place, Rule, Reasoned]]:
     """Each rule, with its place in the entry and the part that may hold its reason."""
-    # A limit on pve_* must not open pve_delete_vm, so a pattern allows only when it says no more.
-    says_allow = entry.action == "allow" or not entry.model_fields_set
-    if target is not None and (says_allow or not is_pattern(target)):
+    if allows:
         yield (), Allow(), entry
     if entry.action == "deny":
         yield ("action",), Deny(), entry

@@ -57,7 +57,9 @@ class Problems:
             raise PolicyError(
                 "\n  ".join([f"over {MAX_PROBLEMS} problems in the policy:", *self._lines])
             )
-        self._lines.append(printable(what if place is None else f"{self.where(place)}: {what}"))
+        line = printable(what if place is None else f"{self.where(place)}: {what}")
+        if line not in self._lines:  # a rule on a group is met once for each member
+            self._lines.append(line)
 
     @contextlib.contextmanager
     def at(self, place: Place | None) -> Iterator[None]:

@@ -69,7 +69,7 @@ async def _ask(check: Check) -> None:
     raise Afresh(dataclasses.replace(check.settled, yes=check.given, started=check.started))
 
 
-_ASK = Step(Stage.ASK, _ask_if_needed)
+_ASK = Step(Stage.ASK, _ask_if_needed, shared=True)
 
 
 def timeout_of(value: object) -> float | None:

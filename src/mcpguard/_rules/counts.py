@@ -2,26 +2,46 @@
 the storage format."""
 
 from collections.abc import Callable
+from typing import Literal
 
 from .._conditions.arguments import json_type
-from .._conditions.paths import Path, Unjudgeable, declared_types, for_last_schema, parse_path
+from .._conditions.facts import Fact, Operand, single_operand
+from .._conditions.paths import Path, Unjudgeable, declared_types, for_last_schema
 from .._engine.check import Check
 from .._text import digest
-from .._values import PolicyError
+from .._values import PolicyError, Refusal
 
 LONGEST_PLAIN_CALLER = 64
 
+Per = Operand | Literal["args"]
+"""What has a count for each of its values: an argument, a fact, or all the arguments together."""
 
-def single_path(text: object) -> Path:
-    path = parse_path(text)
-    if "*" in path.steps:
-        raise PolicyError(f"the path {text!r} must name one value, so it cannot hold '*'")
-    return path
+_SINGLE = ("string", "number", "boolean")
 
 
-def key_of(name: str, scope: str, per: Path | None) -> Callable[[Check], str]:
+def parse_per(text: object) -> Per:
+    if text == "args":
+        return "args"
+    operand = single_operand(text)
+    if isinstance(operand, Fact) and operand.json_type not in (None, *_SINGLE):
+        raise PolicyError(f"{operand} is a list, and 'per' needs one value")
+    return operand
+
+
+def uncountable(fact: Fact, where: str) -> Refusal:
+    """Other arguments would not help, so this is a denial."""
+    return Refusal("denied", f"Its limit needs {fact}, which is not known", where)
+
+
+def key_of(name: str, scope: str, per: Per | None, where: str) -> Callable[[Check], str]:
     """A function that gives the key of a call's count. It raises Unjudgeable for a bad `per`."""
-    value_of = None if per is None else _value_of(per)
+    value_of: Callable[[Check], object] | None = None
+    if isinstance(per, Path):
+        value_of = _argument(per)
+    elif isinstance(per, Fact):
+        value_of = _fact(per, where)
+    elif per is not None:
+        value_of = lambda check: _canonical(check.arguments)  # noqa: E731
     prefix = f"{name}:"
 
     def key(check: Check) -> str:
@@ -40,7 +60,7 @@ def key_of(name: str, scope: str, per: Path | None) -> Callable[[Check], str]:
     return key
 
 
-def _value_of(path: Path) -> Callable[[Check], object]:
+def _argument(path: Path) -> Callable[[Check], object]:
     """The value that picks the count, spelt one way: 105, 105.0 and "0105" may be one VM."""
     types_in = for_last_schema(lambda schema: declared_types(path.declared(schema)))
 
@@ -50,7 +70,7 @@ def _value_of(path: Path) -> Callable[[Check], object]:
         types = set() if check.schema is None else types_in(check.schema)
         whole = kind == "number" and value == int(value)
         fits = not types or kind in types or (whole and "integer" in types)
-        if kind not in ("string", "number", "boolean") or not fits:
+        if kind not in _SINGLE or not fits:
             wanted = " or ".join(sorted(types)) or "string, number or boolean"
             raise Unjudgeable(f"{path} must be sent as a JSON {wanted}")
         if kind == "string":
@@ -58,6 +78,27 @@ def _value_of(path: Path) -> Callable[[Check], object]:
         return int(value) if whole or kind == "boolean" else value
 
     return value_of
+
+
+def _fact(fact: Fact, where: str) -> Callable[[Check], object]:
+    def value_of(check: Check) -> object:
+        (value,) = fact.values(check) or [None]
+        if json_type(value) not in _SINGLE:
+            raise uncountable(fact, where)
+        return _canonical(value)
+
+    return value_of
+
+
+def _canonical(value: object) -> object:
+    """One spelling for each JSON value. The digest puts keys in order."""
+    if isinstance(value, dict):
+        return {key: _canonical(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_canonical(item) for item in value]
+    if value is not None and json_type(value) is None:
+        raise Unjudgeable("The arguments must be plain JSON, with finite numbers")
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _as_number(text: str) -> object:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from .._conditions.condition import Condition
-from .._conditions.paths import Unjudgeable
+from .._conditions.criterion import Criterion
+from .._conditions.paths import Path, Unjudgeable
 from .._engine.arguments import RAISE_DOUBT, doubt
 from .._engine.check import Check
 from .._engine.rule import Rule, Target
@@ -25,18 +25,26 @@ class DenyIf(Rule):
         yield RAISE_DOUBT
 
     def _forbidden(self, check: Check) -> str:
-        absent = [c.subject for c in self.conditions if c.is_absent(check.arguments)]
-        sent = [c.subject for c in self.conditions if not c.is_absent(check.arguments)]
+        paths = [p for c in self.conditions for p in c.operands() if isinstance(p, Path)]
+        absent = [str(path) for path in dict.fromkeys(paths) if not _is_sent(path, check)]
+        sent = [str(path) for path in dict.fromkeys(paths) if _is_sent(path, check)]
         what = f"what was sent for {', '.join(sent)}" if sent else "this call"
         lacking = f" without {', '.join(absent)}" if absent else ""
         return f"The policy forbids {what}{lacking}"
 
 
-def all_match(conditions: Sequence[Condition], check: Check) -> bool:
+def all_match(conditions: Sequence[Criterion], check: Check) -> bool:
     matched = True
     for condition in conditions:  # no short cut, since any of them may prove unjudgeable
-        matched &= condition.judge(check.arguments, any, check.route.local)
+        matched &= condition.judge(check, any)
     return matched
+
+
+def _is_sent(path: Path, check: Check) -> bool:
+    try:
+        return bool(path.values(check.arguments))
+    except Unjudgeable:  # it was not read, since a fact that it was to be compared with is absent
+        return True
 
 
 class DenyIfForm(Form):

@@ -12,8 +12,9 @@ import pydantic
 from pydantic import BeforeValidator, Field, model_validator
 from pydantic_core import core_schema
 
-from .._conditions import condition, words
-from .._conditions.condition import Condition
+from .._conditions import words, written
+from .._conditions.criterion import Criterion
+from .._conditions.facts import single_operand
 from .._conditions.operators import OPERATORS
 from .._engine.rule import Rule
 from .._values import PolicyError
@@ -23,7 +24,7 @@ T = TypeVar("T")
 MAX_PROBLEMS = 500
 
 SECONDS = {"type": "number", "exclusiveMinimum": 0}
-PATH = {"type": "string", "pattern": r"^args\."}
+PATH = {"type": "string", "pattern": r"^(args\.|caller\.|time\.|server$)"}
 _PATHS = {"type": "array", "items": PATH, "minItems": 1}
 
 
@@ -57,9 +58,9 @@ def one_of(*valid: str) -> Any:
     return checked(lambda value: words.keyword(value, valid), enum=list(valid))
 
 
-def shorthand(expand: Callable[[Any], object], written: Any) -> BeforeValidator:
-    """Field metadata for a form that has a short spelling too. `written` is the type of both."""
-    return BeforeValidator(expand, json_schema_input_type=written)
+def shorthand(expand: Callable[[Any], object], spellings: Any) -> BeforeValidator:
+    """Field metadata for a form that has a short spelling too. `spellings` is the type of both."""
+    return BeforeValidator(expand, json_schema_input_type=spellings)
 
 
 def switch(value: object) -> object:
@@ -95,7 +96,8 @@ Name = Annotated[str, checked(words.name, type="string", minLength=1)]
 Text = Annotated[str, checked(words.reason, type="string", minLength=1)]
 Amount = Annotated[int, checked(words.amount, type="integer", minimum=1)]
 Window = Annotated[float, checked(words.window, anyOf=[{"enum": list(words.WINDOWS)}, SECONDS])]
-Op = Annotated[str, checked(condition.operator_name, enum=list(OPERATORS))]
+OnePath = Annotated[str, as_written(single_operand, **PATH)]
+Op = Annotated[str, checked(written.operator_name, enum=list(OPERATORS))]
 Value = Annotated[object, checked(_not_null, **{"not": {"type": "null"}})]
 
 
@@ -117,9 +119,10 @@ class Form(Reasoned):
 
 
 class ConditionForm(Model):
-    path: Annotated[object, as_written(condition.parse_paths, anyOf=[PATH, _PATHS])]
+    path: Annotated[object, as_written(written.parse_operands, anyOf=[PATH, _PATHS])]
     op: Op
     value: Value = optional()
+    value_from: OnePath = optional()
     optional: bool = False
 
     @model_validator(mode="after")
@@ -127,9 +130,9 @@ class ConditionForm(Model):
         self.built()
         return self
 
-    def built(self) -> Condition:
-        return condition.condition(self.path, self.op, self.value, self.optional)
+    def built(self) -> Criterion:
+        return written.condition(self.path, self.op, self.value, self.optional, self.value_from)
 
 
-def built(conditions: list[ConditionForm]) -> tuple[Condition, ...]:
+def built(conditions: list[ConditionForm]) -> tuple[Criterion, ...]:
     return tuple(form.built() for form in conditions)

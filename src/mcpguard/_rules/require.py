@@ -6,7 +6,9 @@ from typing import Annotated
 from pydantic import Field
 
 from .._conditions.condition import Condition
+from .._conditions.fact_condition import FactCondition
 from .._conditions.paths import Unjudgeable
+from .._engine.arguments import RAISE_DOUBT, doubt
 from .._engine.check import Check
 from .._engine.rule import Rule, Target
 from .._engine.steps import Stage, Step
@@ -16,12 +18,19 @@ from .forms import ConditionForm, Form, Many, built
 
 class Require(Rule):
     def steps(self, tool: str, target: Target) -> Iterator[Step]:
-        return map(self._step, self.conditions)
+        for condition in self.conditions:
+            if isinstance(condition, Condition):
+                yield self._on_arguments(condition)
+            elif isinstance(condition, FactCondition):
+                yield self._on_facts(condition)
+                yield RAISE_DOUBT
+            else:
+                raise TypeError(f"no step for {condition!r}")
 
-    def _step(self, condition: Condition) -> Step:
+    def _on_arguments(self, condition: Condition) -> Step:
         def require(check: Check) -> None:
             try:
-                if condition.judge(check.arguments, all, check.route.local):
+                if condition.judge(check, all):
                     return
             except Unjudgeable as problem:
                 raise Refusal("invalid_arguments", str(problem), self.where) from None
@@ -31,6 +40,25 @@ class Require(Rule):
             raise Refusal("invalid_arguments", self.reason or demand, self.where)
 
         return Step(Stage.REQUIRE, require)
+
+    def _on_facts(self, condition: FactCondition) -> Step:
+        """What the model cannot mend is a denial, so this runs among the denials."""
+        # It does not tell the model which other callers, or which roles, would be let in.
+        is_time = any(fact.is_time for fact in condition.facts)
+        denial = condition.demand if is_time else "The policy does not allow it for this caller"
+
+        def require(check: Check) -> None:
+            try:
+                if condition.judge(check, all):
+                    return
+                if not condition.can_be_mended(check):
+                    raise Refusal("denied", self.reason or denial, self.where)
+                reason = self.reason or condition.demand
+            except Unjudgeable as problem:
+                reason = str(problem)
+            doubt(check, Refusal("invalid_arguments", reason, self.where))
+
+        return Step(Stage.DENY_IF, require)
 
 
 class RequireForm(Form):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from .._engine.rule import Rule
 from .._observe.log import log
-from .._values import Call, Refusal, Refuse, broken
+from .._values import Call, Code, Refusal, Refuse, broken
 
 Predicate = Callable[[Call], object]
 
@@ -17,8 +17,9 @@ async def consult(predicate: Predicate, call: Call, rule: Rule) -> object:
         answer = predicate(call)
         return await answer if inspect.isawaitable(answer) else answer
     except Refuse as refuse:
+        code: Code = "denied" if refuse.code == "denied" else "invalid_arguments"
         reason = str(refuse) or rule.reason or FAILED
-        raise Refusal("invalid_arguments", reason, rule.where) from None
+        raise Refusal(code, reason, rule.where) from None
     except Exception:
         log.exception("guard_error", rule=rule.where)
         raise broken(rule.where) from None

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import anyio
 
 from ..._conditions.paths import Schema
+from ..._engine.callers import identified
 from ..._engine.check import Check
 from ..._engine.route import ANONYMOUS, Connection, Route
 from ..._values import Refusal, unavailable
@@ -30,7 +31,7 @@ class Outbound(Connection):
         """`page` lists tools by way of `listed` or `tools`, which is how schemas are learnt."""
         wrap.for_client()
         self._wrap, self._page = wrap, page
-        self._caller = str(wrap.caller or ANONYMOUS)
+        self._caller = identified(wrap.caller) or ANONYMOUS
         self._schemas: dict[str, Schema] = {}
         self._listing = anyio.Lock()
         self._resends = Resends(wrap.engine.clock)
@@ -49,7 +50,8 @@ class Outbound(Connection):
         return self._wrap.engine.acting_as.get() or self._caller
 
     def route(self, tool: object = None) -> Route:
-        return Route(self, schema=self._schemas.get(tool) if isinstance(tool, str) else None)
+        schema = self._schemas.get(tool) if isinstance(tool, str) else None
+        return Route(self, schema=schema, server=self._wrap.server)
 
     async def call(
         self, params: Any, send: Send, modern: bool = False, raises: bool = False
@@ -87,7 +89,7 @@ class Outbound(Connection):
 
     def listed(self, page: Json) -> Json:
         self._schemas |= listing.schemas_in(page)
-        return listing.filtered(self._wrap, self.route(), page)
+        return listing.filtered(self._wrap, self.caller(), self.route(), page)
 
     def forget_tools(self) -> None:
         """The server has said that its list has changed."""
@@ -95,7 +97,7 @@ class Outbound(Connection):
 
     def offer(self, name: str, schema: Schema) -> Schema | None:
         self._schemas[name] = schema
-        return listing.offer(self._wrap, self.route(), name, schema)
+        return listing.offer(self._wrap, self.caller(), self.route(), name, schema)
 
     def tools(self, tools: Iterable[T]) -> list[T]:
         """`listed`, for the SDK's models."""

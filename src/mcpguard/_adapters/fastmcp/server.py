@@ -9,7 +9,6 @@ from fastmcp.server.providers.proxy import FastMCPProxy
 from fastmcp.tools import ToolResult
 
 from ..._engine.decorated import Decorated
-from ..._engine.route import Connection, Route
 from ..._observe.log import log
 from ..._values import Decision
 from .. import listing, wire
@@ -108,13 +107,13 @@ class _FastMCP(Served):
         return ToolResult(decision.message, meta=wire.refused(decision)["_meta"], is_error=True)
 
     async def offered(self, tools: Iterable[Any]) -> list[Any]:
-        kept = []
+        kept, caller = [], await self.asker(current_request())
         for tool in tools:
             decorated = self.engine.policy.decorated
             found = self.decorators(await fastmcp_tools.followed(tool)) if decorated else ()
             self._listed_with[tool.name] = found
-            route = Route(Connection(), decorated=found)
-            schema = listing.offer(self.wrap, route, tool.name, tool.parameters)
+            route = self.route_for_list(found)
+            schema = listing.offer(self.wrap, caller, route, tool.name, tool.parameters)
             if schema is not None:
                 kept.append(tool.model_copy(update={"parameters": schema}))
         return kept

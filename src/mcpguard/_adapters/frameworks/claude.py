@@ -78,7 +78,7 @@ class _Hook:
             fault = unavailable("second name")
         self.wrap.advice.see_call(full_name, tool)
         arguments = {} if event["tool_input"] is None else event["tool_input"]
-        route = Route(self.outbound, fault=fault, sees_end=False)
+        route = Route(self.outbound, server=self.wrap.server, fault=fault, sees_end=False)
         check = await engine.admit(tool, arguments, self.outbound.caller(), route)
         if check.admitted:
             await engine.finish(check, Ending("authorized"))

@@ -4,14 +4,14 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from ..._engine.route import Connection, Route
-from .. import listing
 from ..client.clients import guard_fastmcp_client
+from ..client.outbound import Outbound
 from ..wrapping import Wrap, extend, need
 
 
 def guard_toolset(toolset: Any, wrap: Wrap) -> None:
     base, errors = type(toolset), sys.modules["pydantic_ai.exceptions"]
+    outbound = Outbound(wrap, None)
     failed = need(errors, "ToolFailed")
 
     def build_client(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -19,9 +19,9 @@ def guard_toolset(toolset: Any, wrap: Wrap) -> None:
 
     async def get_tools(self: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
         # The list may come from a cache or from `tools=`, and so not by way of the client.
-        offered, route = {}, Route(Connection())
+        offered = {}
         for name, tool in (await base.get_tools(self, *args, **kwargs)).items():
-            schema = listing.offer(wrap, route, name, tool.tool_def.parameters_json_schema)
+            schema = outbound.offer(name, tool.tool_def.parameters_json_schema)
             if schema is not None:
                 definition = replace(tool.tool_def, parameters_json_schema=schema)
                 offered[name] = replace(tool, tool_def=definition)

@@ -10,6 +10,7 @@ from mcp.server.session import ServerSession
 from ..._conditions.paths import Schema
 from ..._decorators.hosts import principal
 from ..._engine.approvals import Question
+from ..._engine.callers import identified
 from ..._engine.route import ANONYMOUS, Connection
 from ..._observe.log import log
 from ..._values import Call
@@ -38,7 +39,7 @@ class Inbound(Connection):
             return principal(getattr(self._context, "request", None)) or ANONYMOUS
         if callable(wrap.caller):
             return await self._named_by(wrap.caller)
-        return wrap.caller
+        return identified(wrap.caller)
 
     async def schema(self, tool: str) -> Schema | None:
         # Not kept: a server may list other tools for another caller.
@@ -71,10 +72,10 @@ class Inbound(Connection):
         try:
             name = function(self._context)
             name = await name if inspect.isawaitable(name) else name
+            caller = identified(name)
         except Exception:
             log.exception("guard_error", rule="caller")
             return None
-        if isinstance(name, str) and name:
-            return name
-        log.error("guard_error", rule="caller", returned=type(name).__name__)
-        return None
+        if caller is None:
+            log.error("guard_error", rule="caller", returned=type(name).__name__)
+        return caller

@@ -18,7 +18,7 @@ from ..._values import Finding
 from ..catalog import Tool
 from ..english import words
 from ..finding import finding
-from ..survey import Survey, named_by
+from ..survey import Survey, named_by, on_arguments
 from ..vocabulary import ADDRESS_PARTS, NOT_IDS
 
 _ONE_PART = "^[A-Za-z0-9][A-Za-z0-9_.-]*$"
@@ -29,7 +29,7 @@ _ANY_TEXT = re.compile(r"(?:(?<!\\)\.|\\S)[*+{]")
 
 def free_address_parts(survey: Survey) -> Iterator[Finding]:
     for _, rule, _, guarded in survey.live:
-        paths = [path for c in rule.conditions if _picks_values(c) for path in c.paths]
+        paths = [path for c in on_arguments(rule) if _picks_values(c) for path in c.paths]
         ids = {path.steps[0] for path in paths if _identifies(path.steps[0])}
         free = {
             tool: _free_parts(tool, survey.plans[tool], ids)
@@ -81,11 +81,11 @@ def _stops_slashes(plan: Plan, path: Path) -> bool:
     def reads_it(condition: Condition) -> bool:
         return path in condition.paths or Path(("*",)) in condition.paths
 
-    demands = (condition for rule in plan.rules(Require) for condition in rule.conditions)
+    demands = (condition for rule in plan.rules(Require) for condition in on_arguments(rule))
     if any(map(_admits_one_part, filter(reads_it, demands))):
         return True
     stopping = (*plan.rules(DenyIf), *plan.rules(Approval))
-    stops = (rule.conditions[0] for rule in stopping if len(rule.conditions) == 1)
+    stops = (c for rule in stopping if len(rule.conditions) == 1 for c in on_arguments(rule))
     return any(stop.comparison.test(_TWO_PARTS, any, False) for stop in filter(reads_it, stops))
 
 

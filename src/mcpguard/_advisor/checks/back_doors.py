@@ -14,7 +14,7 @@ from ..._values import Finding
 from .. import powers
 from ..catalog import Tool
 from ..finding import finding
-from ..survey import Survey, checked_arguments, is_restricted, opened_by
+from ..survey import Survey, checked_arguments, is_restricted, on_arguments, opened_by
 
 _NEGATIVE = ("neq", "not_in")
 
@@ -61,8 +61,8 @@ def _is_held(plan: Plan, paths: list[Path]) -> bool:
     whole."""
     if any(isinstance(rule, Validate | ValidateWith) for _, rule in plan.attached):
         return True
-    demands = (condition for rule in plan.rules(Require) for condition in rule.conditions)
-    stops = (c for rule in (*plan.rules(DenyIf), *plan.rules(Approval)) for c in rule.conditions)
+    demands = (condition for rule in plan.rules(Require) for condition in on_arguments(rule))
+    stops = (c for rule in (*plan.rules(DenyIf), *plan.rules(Approval)) for c in on_arguments(rule))
     holding = [demand for demand in demands if demand.op not in (*_NEGATIVE, "exists")]
     holding += [stop for stop in stops if stop.op in _NEGATIVE]
     held = [path.steps for condition in holding for path in condition.paths]

@@ -9,7 +9,7 @@ from ..._rules.deny_if import DenyIf
 from ..._rules.require import Require
 from ..._values import Finding
 from ..finding import finding
-from ..survey import Survey
+from ..survey import Survey, on_arguments
 
 _COMPARISONS = ("eq", "neq", "in", "not_in", "lt", "lte", "gt", "gte", "between", "within")
 _UNNAMED = (-1e301, 1e301, True, False, "\0", ["\0"], {"\0": 0})
@@ -20,7 +20,7 @@ def within_a_rule(survey: Survey) -> Iterator[Finding]:
     for use in survey.uses:
         if isinstance(use.rule, Require):
             continue  # all of a tool's demands are judged together, below
-        path = _contradicted(use.rule.conditions)
+        path = contradicted(on_arguments(use.rule))
         if path:
             message = f"no value of {path} meets all its conditions; for 'or', write two rules"
             yield finding("dead_rule", use.rule.where, message)
@@ -28,8 +28,9 @@ def within_a_rule(survey: Survey) -> Iterator[Finding]:
 
 def between_rules(survey: Survey) -> Iterator[Finding]:
     for tool, plan in survey.callable.items():
-        demands = [condition for rule in plan.rules(Require) for condition in rule.conditions]
-        path = _contradicted(demands, plan.rules(DenyIf))
+        demands = [condition for rule in plan.rules(Require) for condition in on_arguments(rule)]
+        whole = (r for r in plan.rules(DenyIf) if len(on_arguments(r)) == len(r.conditions))
+        path = contradicted(demands, [on_arguments(rule) for rule in whole])
         if path:
             where = next(rule.where for rule in plan.rules(Require) if path in rule.paths())
             message = f"no value of {path} passes all the rules on <tools>; loosen one of them"
@@ -43,13 +44,15 @@ def operands(condition: Condition) -> list[object]:
     return [condition.value]
 
 
-def _contradicted(conditions: Sequence[Condition], denials: Sequence[DenyIf] = ()) -> Path | None:
+def contradicted(
+    conditions: Sequence[Condition], denials: Sequence[Sequence[Condition]] = ()
+) -> Path | None:
     """A path with no value that meets its conditions and escapes the denials."""
     for path in dict.fromkeys(path for condition in conditions for path in condition.paths):
         demands = [condition for condition in conditions if _compares(condition, path)]
         if not demands:
             continue
-        stops = [r.conditions for r in denials if all(_compares(c, path) for c in r.conditions)]
+        stops = [denial for denial in denials if all(_compares(c, path) for c in denial)]
         if all(condition.optional for condition in demands):
             stops = []  # a call may leave the argument out
         values = _telling_values(itertools.chain(demands, *stops))

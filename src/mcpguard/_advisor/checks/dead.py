@@ -33,7 +33,7 @@ def rules_on_closed_tools(survey: Survey) -> Iterator[Finding]:
 
 def placeholders(survey: Survey) -> Iterator[Finding]:
     for use in survey.uses:
-        for condition in use.rule.conditions:
+        for condition in use.rule.all_conditions():
             if condition.placeholder is not None:
                 message = f"{condition.placeholder} is not expanded; write the value itself"
                 yield finding("placeholder", use.rule.where, message)

@@ -14,7 +14,7 @@ from ..._rules.require import Require
 from ..._text import printable
 from ..._values import Finding
 from ..finding import finding
-from ..survey import Survey
+from ..survey import Survey, on_arguments
 
 
 def unsafe_defaults(survey: Survey) -> Iterator[Finding]:
@@ -36,7 +36,7 @@ def unsafe_defaults(survey: Survey) -> Iterator[Finding]:
 
 
 def _always_sent(plan: Plan) -> list[Path]:
-    demands = (condition for rule in plan.rules(Require) for condition in rule.conditions)
+    demands = (condition for rule in plan.rules(Require) for condition in on_arguments(rule))
     return [c.paths[0] for c in demands if len(c.paths) == 1 and not c.absent(all)]
 
 
@@ -50,7 +50,7 @@ def _would_be_stopped(rule: Rule, path: Path, default: object) -> bool:
     """Whether the rule stops a call that sends this value, but not one that leaves it out."""
     stopping_answer = not isinstance(rule, Require)
     quantifier: Quantifier = any if stopping_answer else all
-    for condition in rule.conditions:
+    for condition in on_arguments(rule):
         if path not in condition.paths or condition.op == "exists":
             continue
         # Of several paths, another may be the one that is sent.

@@ -16,7 +16,7 @@ from ..._rules.validate import ValidateOwn
 from ..._text import printable
 from ..._values import Finding, PolicyError
 from ..finding import finding
-from ..survey import Survey
+from ..survey import Survey, on_arguments
 from .contradictions import operands
 
 
@@ -30,6 +30,8 @@ class _Need(NamedTuple):
 def missing_arguments(survey: Survey) -> Iterator[Finding]:
     """A rule over several tools may insist on an argument that only some of them take."""
     for _, rule, matched, guarded in survey.live:
+        if rule.section is not None:
+            continue  # it refuses only the calls that its section applies to
         for paths, remedy in _needs(rule):
             takers = {tool for tool in matched if any(p.declared(tool.schema) for p in paths)}
             lacking = [tool for tool in guarded if tool not in takers]
@@ -58,7 +60,7 @@ def wrong_types(survey: Survey) -> Iterator[Finding]:
 
 def values_never_offered(survey: Survey) -> Iterator[Finding]:
     for _, rule, _, guarded in survey.live:
-        for condition in rule.conditions:
+        for condition in on_arguments(rule):
             choices = [tool.choices(*path.steps) for tool in guarded for path in condition.paths]
             if condition.op not in ("eq", "in") or not choices or not all(choices):
                 continue
@@ -88,27 +90,28 @@ def unusable_schemas(survey: Survey) -> Iterator[Finding]:
 
 def _needs(rule: Rule) -> Iterator[_Need]:
     if isinstance(rule, Require):
-        for condition in rule.conditions:
+        for condition in on_arguments(rule):
             if not condition.absent(all):
                 yield _Need(condition.paths, "make it optional")
     elif isinstance(rule, DenyIf):
-        if all(condition.absent(any) for condition in rule.conditions):
-            yield _Need(tuple(rule.paths()), "make it optional")
+        plain = on_arguments(rule)
+        if len(plain) == len(rule.conditions) and all(c.absent(any) for c in plain):
+            yield _Need(tuple(path for c in plain for path in c.paths), "make it optional")
     elif isinstance(rule, Limit):
-        if rule.per:
+        if isinstance(rule.per, Path):
             yield _Need((rule.per,), "drop 'per'")
         if isinstance(rule.cost, Path) and rule.default_cost is None:
             yield _Need((rule.cost,), "give a default cost")
 
 
 def _types_wanted(rule: Rule) -> Iterator[tuple[Path, tuple[str, ...]]]:
-    for condition in rule.conditions:
+    for condition in on_arguments(rule):
         for path in condition.paths:
             yield path, condition.comparison.types
     if isinstance(rule, Limit):
         if isinstance(rule.cost, Path):
             yield rule.cost, ("number",)
-        if rule.per:
+        if isinstance(rule.per, Path):
             yield rule.per, ("string", "number", "boolean")
     if isinstance(rule, Confirm):
         yield Path((rule.flag,)), ("boolean",)

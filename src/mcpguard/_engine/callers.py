@@ -1,0 +1,16 @@
+"""Turns whatever a user names a caller with into the name that the engine carries."""
+
+from .._conditions.arguments import snapshot
+from .._conditions.facts import Identity
+from .._values import Caller
+
+
+def identified(caller: object) -> str | None:
+    """None for what names nobody."""
+    if isinstance(caller, str):
+        return caller or None
+    if not isinstance(caller, Caller):
+        return None
+    identity = Identity(caller.name)
+    identity.scopes, identity.claims = list(caller.scopes), snapshot(dict(caller.claims))
+    return identity
