@@ -10,9 +10,13 @@ from typing import Any
 import pytest
 
 import peers
-from mcpguard import PolicyViolation
+from mcpguard import Caller, PolicyViolation
 
-CALLERS = ["ann", "bob"]
+CALLERS = [
+    "ann",
+    Caller("bob", ["read", "write"], {"team": "a", "level": 2, "teams": ["a", "c"]}),
+    Caller("cy", ["read"], {"team": "ab", "level": 1, "teams": ["b"]}),
+]
 ALLOWED = "allowed", None
 OPEN = {"type": "object"}
 
@@ -102,7 +106,7 @@ async def _served(guard, target):
 async def _connections(target):
     """One for each caller, so that a count for the session is one for the caller, in every way."""
     async with contextlib.AsyncExitStack() as stack:
-        yield {name: await stack.enter_async_context(peers.connect(target)) for name in CALLERS}
+        yield {who: await stack.enter_async_context(peers.connect(target)) for who in CALLERS}
 
 
 def _sending(connections, senders):

@@ -1,11 +1,41 @@
 """The contract, as slowly and plainly as it can be put. It shares no code with the engine.
 
-A rule is (target, verb, terms). A condition is (paths, op, value, optional).
+A `call` is what paths lead into: {"args": ..., "caller": {"name": ...}, "server": ..., "time": ...}
+A condition is read with the quantifier `all` where it widens, and `any` where it narrows.
 """
 
 import math
 import re
 from fractions import Fraction
+from typing import NamedTuple
+
+
+class Condition(NamedTuple):
+    paths: list
+    op: str
+    value: object = None
+    optional: bool = False
+    value_from: str | None = None
+
+    def reads(self):
+        return [*self.paths, self.value_from] if self.value_from else self.paths
+
+
+class Section(NamedTuple):
+    when: list
+    unless: list
+    """Exemptions, each a list of conditions."""
+
+    def conditions(self):
+        return [*self.when, *(condition for exemption in self.unless for condition in exemption)]
+
+
+class Rule(NamedTuple):
+    target: str | None
+    verb: str
+    terms: object = None
+    section: Section | None = None
+
 
 OPERATORS = {
     "eq": lambda x, v: x == v,
@@ -45,46 +75,139 @@ def values(x, steps):
     return [value for child in below for value in values(child, steps[1:])]
 
 
-def holds(condition, arguments, quantifier):
-    paths, op, value, optional = condition
+def at(call, path, default=None):
+    return (values(call, path.split(".")) or [default])[0]
+
+
+def is_fact(path):
+    return not path.startswith("args.")
+
+
+def is_about_who(condition):
+    return all(path.startswith(("caller.", "server")) for path in condition.reads())
+
+
+def is_of_use(value, op):
+    """Whether the operator takes this value, which `value_from` has found."""
+    if op in ("in", "not_in"):
+        return isinstance(value, list) and len({kind(item) for item in value}) == 1
+    if op in ("eq", "neq", "contains"):
+        return kind(value) not in ("NoneType", "float")
+    return kind(value) == "number"
+
+
+def holds(condition, call, quantifier):
+    paths, op, value, optional, value_from = condition
+    in_doubt = quantifier is any
+    if value_from:
+        value = at(call, value_from)
+        if not is_of_use(value, op):
+            need(is_fact(value_from))
+            return in_doubt
 
     def one(x):
         if op == "exists":
             return (x is not None) == value
         if x is None:
             return optional if quantifier is all else op in ("neq", "not_in") and not optional
-        wanted = kind(value[0] if isinstance(value, list) else value)
+        wanted = kind(value[0] if op in ("in", "not_in", "between") else value)
         if op == "contains" and isinstance(x, list):
             need(all(kind(item) == wanted for item in x))
-        else:
-            need(kind(x) == wanted and (op != "contains" or wanted == "str"))
+            return value in x
+        need(kind(x) == wanted and (op != "contains" or wanted == "str"))
+        if op == "contains" and quantifier is all and any(map(is_fact, condition.reads())):
+            return x == value
         return OPERATORS[op](x, value)
 
-    found = [x for path in paths for x in values({"args": arguments}, path.split("."))]
-    return quantifier([one(x) for x in found or [None]])
+    answers = []
+    for path in paths:
+        try:
+            found = values(call, path.split("."))
+            need(found or optional or op == "exists" or not is_fact(path))
+            answers += [one(x) for x in found]
+        except Unjudgeable:
+            need(is_fact(path))
+            answers.append(in_doubt)
+    return quantifier(answers or [one(None)])
 
 
-def judged(conditions, arguments, quantifier):
+def is_past_mending(condition, call):
+    """Whether a condition of `require` fails whatever the arguments are."""
+    if judged([condition], call, all) is not False:
+        return False
+    if not condition.value_from:
+        return any(map(is_fact, condition.paths))
+    if is_fact(condition.value_from):
+        usable = is_of_use(at(call, condition.value_from), condition.op)
+        return not usable or any(map(is_fact, condition.paths))
+    return any(is_fact(path) and at(call, path) is None for path in condition.paths)
+
+
+def judged(conditions, call, quantifier):
     """True, False, or None where a value cannot be judged."""
     try:
-        return all([holds(condition, arguments, quantifier) for condition in conditions])  # noqa: C419
+        return all([holds(condition, call, quantifier) for condition in conditions])  # noqa: C419
     except Unjudgeable:
         return None
 
 
-def charge(target, verb, terms, tool, arguments, caller):
-    def at(path, default=None):
-        return (values({"args": arguments}, path.split(".")) or [default])[0]
+def standing(rule, call):
+    """What is left of a rule's section once the caller and the server are known, or None if they
+    rule it out."""
+    for_when, for_unless = (all, any) if rule.verb == "allow" else (any, all)
+    when, unless = rule.section or Section([], [])
 
+    def rest(conditions):
+        return [condition for condition in conditions if not is_about_who(condition)]
+
+    exemptions = [rest(e) for e in unless if judged(filter(is_about_who, e), call, for_unless)]
+    if not judged(filter(is_about_who, when), call, for_when) or [] in exemptions:
+        return None
+    return Section(rest(when), exemptions)
+
+
+def applies(rule, call):
+    """True, False, or None where an argument cannot be judged."""
+    for_when, for_unless = (all, any) if rule.verb == "allow" else (any, all)
+    when, unless = standing(rule, call)
+    met = judged(when, call, for_when)
+    exempt = [judged(exemption, call, for_unless) for exemption in unless]
+    if None in (met, *exempt):
+        return None
+    return met and not any(exempt)
+
+
+def rules_for(rules, tool, call):
+    def names(target):
+        return re.fullmatch((target or "*").replace("*", ".*").replace("?", "."), tool)
+
+    return [rule for rule in rules if names(rule.target) and standing(rule, call) is not None]
+
+
+def is_listed(default, rules, tool, call):
+    verbs = {rule.verb for rule in rules_for(rules, tool, call)}
+    return "hide" not in verbs and (default == "allow" or "allow" in verbs)
+
+
+def charge(rule, tool, call):
+    target, verb, terms, section = rule
     cost, per = terms["cost"], None
     if isinstance(cost, str):
-        need(kind(cost := at(cost, terms["default_cost"])) == "number" and cost >= 0)
+        need(kind(cost := at(call, cost, terms["default_cost"])) == "number" and cost >= 0)
     if terms["per"]:
-        need(kind(per := at(terms["per"])) in ("number", "str", "bool"))
+        need(kind(per := at(call, terms["per"])) in ("number", "str", "bool"))
         per = int(per) if isinstance(per, str) and per.isdigit() else per
-    name = terms["counter"] or (target and tool, verb, *terms.values())
-    count = name, terms["window"], terms["scope"] == "global" or caller, per
+    within = section and (
+        _in_any_order(section.when),
+        frozenset(map(_in_any_order, section.unless)),
+    )
+    name = terms["counter"] or (target and tool, verb, *terms.values(), within)
+    count = name, terms["window"], terms["scope"] == "global" or call["caller"]["name"], per
     return (count, verb, terms["amount"], terms["window"], terms["size"]), math.ceil(cost)
+
+
+def _in_any_order(conditions):
+    return frozenset(map(repr, conditions))
 
 
 def wait(verb, amount, window, size, spent, now, cost):
@@ -102,28 +225,32 @@ def wait(verb, amount, window, size, spent, now, cost):
     return max(0, Fraction(cost - tokens) * window / amount)
 
 
-def decide(default, rules, history, now, tool, arguments, caller, approves):
+def decide(default, rules, history, now, tool, call, approves):
     """The code and retry_after of one call. An admitted call is added to the history."""
-    rules = [
-        r for r in rules if re.fullmatch((r[0] or "*").replace("*", ".*").replace("?", "."), tool)
-    ]
-    verbs = {verb for _, verb, _ in rules}
+    if not is_listed(default, rules, tool, call):
+        return "denied", None
+    readings = [(rule, applies(rule, call)) for rule in rules_for(rules, tool, call)]
+    rules = [rule for rule, applying in readings if applying]
+    verbs = {rule.verb for rule in rules}
 
     def answers(verb, quantifier):
-        return [judged(terms, arguments, quantifier) for _, v, terms in rules if v == verb]
+        return [judged(rule.terms, call, quantifier) for rule in rules if rule.verb == verb]
 
-    if verbs & {"hide", "deny"} or (default == "deny" and "allow" not in verbs):
+    allows = [applying for rule, applying in readings if rule.verb == "allow"]
+    if "deny" in verbs or (default == "deny" and set(allows) == {False}):
         return "denied", None
-    if True in answers("deny_if", any):
+    demands = [condition for rule in rules if rule.verb == "require" for condition in rule.terms]
+    if True in answers("deny_if", any) or any(is_past_mending(c, call) for c in demands):
         return "denied", None
     try:
+        need(None not in [applying for _, applying in readings])
         need(None not in answers("deny_if", any) + answers("require_approval", any))
         need(all(answers("require", all)))
-        limits = [rule for rule in rules if rule[1] in ("quota", "rate_limit")]
-        charges = [charge(*rule, tool, arguments, caller) for rule in limits]
+        limits = [rule for rule in rules if rule.verb in ("quota", "rate_limit")]
+        charges = [charge(rule, tool, call) for rule in limits]
     except Unjudgeable:
         return "invalid_arguments", None
-    if "require_confirm" in verbs and arguments.get("confirm") is not True:
+    if "require_confirm" in verbs and call["args"].get("confirm") is not True:
         return "confirmation_required", None
     due = {count: max(cost for same, cost in charges if same == count) for count, _ in charges}
     waits = [wait(*count[1:], history.get(count, []), now, cost) for count, cost in due.items()]

@@ -1,15 +1,20 @@
 """The engine against the naive model, and against itself, over random policies, calls and times."""
 
 import asyncio
+import dataclasses
 import math
+from datetime import UTC, datetime
 from fractions import Fraction
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import peers
 import ways
+from mcpguard import Caller
 from policy import forms, naive
+from policy.naive import Condition, Rule, Section
 from support import Clock
 
 TOOLS = ["vm_get", "vm_set", "ct_set"]
@@ -44,14 +49,58 @@ ODD = [
 COUNTERS = {"c": ("quota", 4, 4, "global", False), "d": ("rate_limit", 3, 2, "caller", True)}
 
 one_of = st.sampled_from
-conditions = one_of([(p, *c, o) for p in PATHS for c in COMPARISONS for o in (False, True)])
+ON_ARGUMENTS = [(paths, *comparison, None) for paths in PATHS for comparison in COMPARISONS]
+ON_THE_CALLER = [
+    (["caller.name"], "eq", "ann", None),
+    (["caller.name"], "not_in", ["bob"], None),
+    (["caller.scopes"], "contains", "write", None),
+    (["caller.scopes"], "contains", "read", None),
+    (["caller.scopes.*"], "neq", "write", None),
+    (["caller.claims.team"], "contains", "a", None),
+    (["caller.claims.team"], "neq", "a", None),
+    (["caller.claims.team"], "exists", True, None),
+    (["caller.claims.level"], "gte", 2, None),
+    (["caller.claims.team"], "in", None, "caller.claims.teams"),
+]
+ON_THE_SERVER = [(["server"], "eq", "prod", None), (["server"], "not_in", ["prod"], None)]
+ON_THE_CALL = [
+    (["time.hour"], "between", [9, 17], None),
+    (["time.weekday"], "neq", "wed", None),
+    (["args.s"], "eq", None, "caller.claims.team"),
+    (["args.s"], "not_in", None, "caller.claims.teams"),
+    (["args.n"], "lte", None, "caller.claims.level"),
+    (["args.n"], "gt", None, "args.o.n"),
+    (["caller.claims.team"], "contains", None, "args.s"),
+    (["caller.claims.teams"], "contains", None, "args.s"),
+]
+
+
+def conditions_of(*kinds, sure=False):
+    """Each kind is as likely as the next. A `sure` one makes no exception for what is absent."""
+    drawn = [
+        one_of(
+            [
+                Condition(paths, op, value, optional, value_from)
+                for paths, op, value, value_from in kind
+                for optional in (False, False, True)
+                if not (sure and (optional or op == "exists"))
+            ]
+        )
+        for kind in kinds
+    ]
+    return st.one_of(drawn)
+
+
+CONDITIONS = conditions_of(ON_ARGUMENTS, ON_THE_CALLER, ON_THE_CALL)
+WITH_SERVER = conditions_of(ON_ARGUMENTS, ON_THE_CALLER, ON_THE_CALLER + ON_THE_SERVER, ON_THE_CALL)
+SURE = conditions_of(ON_THE_CALLER + ON_THE_SERVER, ON_THE_CALL, sure=True)
 
 
 def limit(target, shape, counter, window, price, per):
     verb, amount, size, scope, by_value = COUNTERS.get(counter, shape)
     terms = {"amount": amount, "window": window, "size": size, "scope": scope, "counter": counter}
     terms |= {"cost": price[0], "default_cost": price[1], "per": per if by_value else None}
-    return target, verb, terms
+    return Rule(target, verb, terms)
 
 
 METERS = [("quota", 2, 2), ("quota", 5, 5), ("rate_limit", 3, 3), ("rate_limit", 1, 4)]
@@ -63,34 +112,67 @@ limits = st.builds(
     one_of([None, None, *COUNTERS]),
     one_of([2, 7]),
     one_of([(1, None), (2, None), ("args.n", None), ("args.o.n", 2)]),
-    one_of(["args.n", "args.s"]),
+    one_of(["args.n", "args.s", "caller.name"]),
 )
 
 
-def restrictions(most):
+def restrictions(most, conditions=CONDITIONS):
     """Any rule but allow. Only a file can hold more than one condition in a rule."""
     written = {
         "require": st.lists(conditions, min_size=1, max_size=most),
         "deny_if": st.lists(conditions, min_size=most == 1, max_size=most),
         "require_approval": st.lists(conditions, max_size=most - 1),
     }
-    checks = [st.tuples(one_of(TARGETS), st.just(verb), terms) for verb, terms in written.items()]
-    bare = one_of([(t, v, None) for t in TARGETS for v in ("deny", "hide", "require_confirm")])
+    checks = [
+        st.builds(Rule, one_of(TARGETS), st.just(verb), terms, st.none())
+        for verb, terms in written.items()
+    ]
+    bare = one_of([Rule(t, v) for t in TARGETS for v in ("deny", "hide", "require_confirm")])
     return one_of([limits, limits, limits, *checks, bare]).flatmap(lambda kind: kind)
 
 
-def policy(default, allowed, rules):
+def in_sections(rules, most, conditions):
+    def placed(rule, section):
+        if rule.verb == "hide" and not all(map(naive.is_about_who, section.conditions())):
+            rule = rule._replace(verb="deny")
+        return rule._replace(section=section)
+
+    exemptions = st.lists(conditions, min_size=1, max_size=most)
+    shapes = one_of([(1, 0), (1, 0), (0, 1), (0, 1), (1, 1), (2, 0), (0, 2)])
+    sections = shapes.flatmap(
+        lambda sizes: st.builds(
+            Section, exactly(sizes[0], conditions), exactly(sizes[1], exemptions)
+        )
+    )
+    return st.builds(placed, rules, sections)
+
+
+def exactly(size, items):
+    return st.lists(items, min_size=size, max_size=size)
+
+
+def policy(default, allowed, rules, sections):
     """Rules that a file can say too: there an exact name allows, and an entry has one approval."""
     rules = list(
-        {r[:2] if r[1] == "require_approval" else i: r for i, r in enumerate(rules)}.values()
+        {r[:2] if r.verb == "require_approval" else i: r for i, r in enumerate(rules)}.values()
     )
-    named = [target for target, verb, _ in rules if target in TOOLS and verb != "hide"]
-    return default, rules + [(t, "allow", None) for t in [allowed, *named] if default == "deny"]
+    named = [rule.target for rule in rules if rule.target in TOOLS and rule.verb != "hide"]
+    rules += [Rule(target, "allow") for target in [allowed, *named]] + sections
+    return default, [rule for rule in rules if rule.verb != "allow" or default == "deny"]
 
 
-def policies(most=1):
-    rules = st.lists(restrictions(most), min_size=1, max_size=5)
-    return st.builds(policy, one_of(["allow", "deny"]), one_of(["*", "vm_*", "vm_set"]), rules)
+def policies(most=1, conditions=CONDITIONS):
+    rules = restrictions(most, conditions)
+    allows = one_of([Rule(target, "allow") for target in TARGETS if target])
+    hides = one_of([Rule(target, "hide") for target in TARGETS])
+    kinds = one_of([rules, rules, rules, allows, allows, hides]).flatmap(lambda kind: kind)
+    return st.builds(
+        policy,
+        one_of(["allow", "deny", "deny"]),
+        one_of(["*", "vm_*", "vm_set"]),
+        st.lists(rules, max_size=4),
+        st.lists(in_sections(kinds, most, conditions), max_size=4),
+    )
 
 
 CHANGES = [{}] * 60 + [{key: odd} for key in ("n", "s", "l", "o", "confirm") for odd in ODD]
@@ -104,6 +186,23 @@ async def only_ann(call):
     return call.caller == "ann"
 
 
+def time_at(seconds):
+    """An hour passes for each second of the clock, so that a few calls meet days and nights."""
+    return datetime.fromtimestamp(float(seconds) * 3600, UTC)
+
+
+def options(clock):
+    return {"clock": clock, "now": lambda: time_at(clock()), "approver": only_ann}
+
+
+def as_modelled(arguments, caller, server, now):
+    who = {"name": caller}
+    if isinstance(caller, Caller):
+        who = {"name": caller.name, "scopes": list(caller.scopes), "claims": caller.claims}
+    time = {"hour": time_at(now).hour, "weekday": f"{time_at(now):%a}".lower()}
+    return {"args": arguments, "caller": who, "server": server, "time": time}
+
+
 async def play(call, clock, calls, **call_options):
     answers = []
     for pause, tool, caller, arguments in calls:
@@ -114,20 +213,19 @@ async def play(call, clock, calls, **call_options):
 
 def verdicts(form, policy, calls, way=ways.authorize, audit=None, **call_options):
     async def connected():
-        guard = form(*policy, clock=(clock := Clock()), approver=only_ann, audit=audit)
+        guard = form(*policy, **options(clock := Clock()), audit=audit)
         async with guard, way(guard, TOOLS, SCHEMA) as call:
             return await play(call, clock, calls, **call_options)
 
     return asyncio.run(connected())
 
 
-def modelled(policy, calls):
+def modelled(policy, calls, server=None):
     history, now, expected = {}, Fraction(1000), []
     for pause, tool, caller, arguments in calls:
         now += Fraction(pause)
-        expected.append(
-            naive.decide(*policy, history, now, tool, arguments, caller, caller == "ann")
-        )
+        call = as_modelled(arguments, caller, server, now)
+        expected.append(naive.decide(*policy, history, now, tool, call, caller == "ann"))
     return expected
 
 
@@ -162,7 +260,7 @@ def test_shuffling_rules_changes_nothing(policy, calls, data):
 
 
 @settings(max_examples=60)
-@given(policies(), restrictions(1), calls)
+@given(policies(), restrictions(1) | in_sections(restrictions(1), 1, CONDITIONS), calls)
 def test_another_rule_admits_nothing_more(policy, rule, calls):
     # Dry runs, since a call that the new rule refuses leaves its tokens to a later one.
     before = verdicts(forms.in_code, policy, calls, dry_run=True)
@@ -175,7 +273,84 @@ def test_another_rule_admits_nothing_more(policy, rule, calls):
 def test_file_code_and_decorators_agree(policy, calls):
     from_file = verdicts(forms.in_file, policy, calls)
     assert verdicts(forms.in_code, policy, calls) == from_file
-    guard, handlers = forms.in_decorators(
-        *policy, TOOLS, clock=(clock := Clock()), approver=only_ann
-    )
+    guard, handlers = forms.in_decorators(*policy, TOOLS, **options(clock := Clock()))
     assert asyncio.run(play(ways.calling(guard, handlers), clock, calls)) == from_file
+
+
+servers = one_of(["prod", "lab", None])
+
+
+@settings(max_examples=100)
+@given(policies(2, WITH_SERVER), calls, servers)
+def test_a_call_to_a_named_server_agrees_with_the_naive_model(policy, calls, server):
+    assert verdicts(forms.in_file, policy, calls, server=server) == modelled(policy, calls, server)
+
+
+@settings(max_examples=60)
+@given(policies(2, WITH_SERVER), calls, servers, st.randoms())
+def test_the_order_of_sections_and_of_their_conditions_changes_nothing(policy, calls, server, rng):
+    def shuffled(items):
+        return rng.sample(items, len(items))
+
+    def reordered(rule):
+        exemptions = [shuffled(exemption) for exemption in rule.section.unless]
+        return rule._replace(section=Section(shuffled(rule.section.when), shuffled(exemptions)))
+
+    default, rules = policy
+    sections = shuffled([reordered(rule) for rule in rules if rule.section])
+    other = default, [rule for rule in rules if not rule.section] + sections
+    expected = verdicts(forms.in_file, policy, calls, server=server)
+    assert verdicts(forms.in_file, other, calls, server=server) == expected
+
+
+@peers.each_side
+@settings(max_examples=50)
+@given(policies(2, WITH_SERVER), one_of(ways.CALLERS), one_of(["prod", "lab"]), one_of(TIDY))
+def test_a_tool_that_is_not_listed_never_runs(side, policy, caller, server, arguments):
+    ran = []
+
+    async def run(tool, arguments):
+        ran.append(tool)
+        return "ran"
+
+    async def listed_and_unknown():
+        guard = forms.in_file(*policy, **options(Clock()))
+        target, wrap = peers.lowlevel_server([TOOLS], run), {"caller": caller, "server": server}
+        async with guard, peers.guarded(guard, target, side, wrap=wrap) as peer:
+            said = {t: peers.text(await peer.call(t, **arguments, confirm=True)) for t in TOOLS}
+            return set(await peer.tools()), {t for t in TOOLS if "No such tool" in said[t]}
+
+    listed, unknown = asyncio.run(listed_and_unknown())
+    call = as_modelled({}, caller, server, 0)
+    assert listed == {tool for tool in TOOLS if naive.is_listed(*policy, tool, call)}
+    assert set(ran) <= listed
+    assert unknown == set(TOOLS) - listed
+
+
+def with_less_known(caller):
+    """The same caller, with all its facts or one claim gone, or with a claim of the wrong type."""
+    yield caller.name
+    spoilt = {"team": [7, {"a": 1}], "level": ["2", [2], True], "teams": [7, [7], ["a", 7]]}
+    for claim, values in spoilt.items():
+        for value in (None, *values):
+            yield dataclasses.replace(caller, claims={**caller.claims, claim: value})
+
+
+@settings(max_examples=100)
+@given(policies(2, SURE), one_of(ways.CALLERS[1:]), one_of(["prod", "lab"]), one_of(TIDY))
+def test_a_fact_that_is_gone_or_spoilt_lets_no_more_run(policy, caller, server, arguments):
+    guard = forms.in_file(*policy, **options(Clock()))
+
+    async def running(caller, server):
+        asked = {"caller": caller, "server": server, "dry_run": True}
+        return {
+            t for t in TOOLS if await guard.authorize(t, arguments | {"confirm": True}, **asked)
+        }
+
+    async def compare():
+        before = await running(caller, server)
+        assert await running(caller, None) <= before
+        for lesser in with_less_known(caller):
+            assert await running(lesser, server) <= before
+
+    asyncio.run(compare())
