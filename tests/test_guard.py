@@ -22,7 +22,7 @@ def daily(amount, **more):
 
 
 def test_the_public_names():
-    names = """Call Caller Decision Decorator Finding Guard PolicyError PolicyViolation Refuse
+    names = """After Call Caller Decision Decorator Finding Guard PolicyError PolicyViolation Refuse
         Result Section Tools"""
     assert [name for name in dir(mcpguard) if name[0] != "_"] == mcpguard.__all__ == names.split()
 

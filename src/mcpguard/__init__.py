@@ -3,9 +3,20 @@
 from ._decorators.decorate import Decorator
 from ._guard import Guard
 from ._selections import Section, Tools
-from ._values import Call, Caller, Decision, Finding, PolicyError, PolicyViolation, Refuse, Result
+from ._values import (
+    After,
+    Call,
+    Caller,
+    Decision,
+    Finding,
+    PolicyError,
+    PolicyViolation,
+    Refuse,
+    Result,
+)
 
 __all__ = [
+    "After",
     "Call",
     "Caller",
     "Decision",

@@ -8,7 +8,7 @@ from ._conditions.criterion import Criterion
 from ._conditions.proviso import Proviso, proviso
 from ._decorators.decorate import Decorator
 from ._engine.rule import Attached, Rule, Target
-from ._values import PolicyError
+from ._values import After, PolicyError
 from ._verbs import Operator, Paths, Verbs, criterion, written_at
 
 Attach = Callable[[Attached], None]
@@ -49,7 +49,7 @@ class Rules(Verbs[Decorator]):
 
     def when(
         self,
-        path: Paths,
+        path: Paths | After,
         op: Operator | None = None,
         value: object = None,
         *,
@@ -61,7 +61,7 @@ class Rules(Verbs[Decorator]):
 
     def unless(
         self,
-        path: Paths,
+        path: Paths | After,
         op: Operator | None = None,
         value: object = None,
         *,

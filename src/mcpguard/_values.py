@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ Code = Literal[
     "allowed",
     "denied",
     "invalid_arguments",
+    "prerequisite_missing",
     "confirmation_required",
     "approval_required",
     "approval_denied",
@@ -32,6 +33,7 @@ DECISION_KEY = "mcpguard/decision"
 _NEXT_STEP: dict[Code, str] = {
     "denied": "Do not retry this call.",
     "invalid_arguments": "Fix the arguments before you call again.",
+    "prerequisite_missing": "Do that first, and then call again.",
     "confirmation_required": "Call again with it only if you mean to go ahead.",
     "approval_required": "Wait for a person to approve it.",
     "approval_denied": "Do not retry this call.",
@@ -64,6 +66,30 @@ class Caller:
             raise TypeError("claims is a mapping")
         object.__setattr__(self, "scopes", tuple(self.scopes))
         object.__setattr__(self, "claims", dict(self.claims))
+
+
+@dataclass(frozen=True)
+class After:
+    """A condition on what came before, for `require`, `deny_if`, `when`, `unless` and approval.
+
+    Args:
+        after: The earlier tool: a name or a pattern, or a list of them.
+        window: How long an earlier call is remembered: a unit, or a number of seconds.
+        same: A path in this call, whose values must be among those that earlier calls held.
+        same_from: Where earlier calls held them: in `args` or in `result`. By default, `same`.
+        scope: Whose calls count.
+        server: Only calls to the server of this name count.
+        optional: The condition asks nothing of a call that has no value at `same`.
+    """
+
+    after: str | Sequence[str]
+    window: str | float
+    _: KW_ONLY
+    same: str | None = None
+    same_from: str | Sequence[str] | None = None
+    scope: Literal["caller", "session", "global"] = "caller"
+    server: str | None = None
+    optional: bool = False
 
 
 @dataclass(frozen=True, repr=False)

@@ -15,12 +15,13 @@ from ._conditions.written import condition
 from ._engine.rule import Rule
 from ._rules import limits
 from ._rules.access import Allow, Deny, Hide
+from ._rules.after import earlier
 from ._rules.approval import Approval, timeout_of
 from ._rules.confirm import Confirm
 from ._rules.deny_if import DenyIf
 from ._rules.require import Require
 from ._rules.validate import validate
-from ._values import Call, PolicyError
+from ._values import After, Call, PolicyError
 
 T = TypeVar("T")
 
@@ -100,8 +101,8 @@ class Verbs(abc.ABC, Generic[T]):
 
     def require(
         self,
-        path: Paths,
-        op: Operator,
+        path: Paths | After,
+        op: Operator | None = None,
         value: object = None,
         *,
         value_from: str | None = None,
@@ -114,8 +115,8 @@ class Verbs(abc.ABC, Generic[T]):
 
     def deny_if(
         self,
-        path: Paths,
-        op: Operator,
+        path: Paths | After,
+        op: Operator | None = None,
         value: object = None,
         *,
         value_from: str | None = None,
@@ -144,21 +145,31 @@ class Verbs(abc.ABC, Generic[T]):
 
     def require_approval(
         self,
-        when: Predicate | None = None,
+        when: Predicate | After | None = None,
         timeout: float | None = 300,
         *,
         reason: str | None = None,
     ) -> T:
-        """Ask a person about each call, unless `when(call)` returns exactly False."""
+        """Ask a person about each call, unless `when(call)` returns exactly False. With an
+        `After`, ask when that holds."""
+        if isinstance(when, After):
+            asking = Approval(conditions=(earlier(when),), timeout=timeout_of(timeout))
+            return self._add(asking, reason)
         if when is not None and not callable(when):
-            raise PolicyError("'when' must be a function of the call")
+            raise PolicyError("'when' must be a function of the call, or an After")
         return self._add(Approval(when=when, timeout=timeout_of(timeout)), reason)
 
 
 def criterion(
     path: object, op: object, value: object, value_from: object, optional: object
 ) -> Criterion:
-    return condition(path, op, value, optional, value_from)
+    if not isinstance(path, After):
+        if op is None:
+            raise PolicyError("a condition needs an operator, as in ('args.vmid', 'gte', 200)")
+        return condition(path, op, value, optional, value_from)
+    if (op, value, value_from, optional) != (None, None, None, False):
+        raise PolicyError("After is a whole condition; give it its options, and nothing beside it")
+    return earlier(path)
 
 
 def written_at() -> str:

@@ -74,8 +74,16 @@ async def test_marks_and_limits_are_taken_all_or_none(desk):
     assert (await desk.take(mark, limit)).charge is limit
     assert await desk.recall("k") == [{}]
     assert await desk.take(mark) is None
-    await desk.give_back(mark)
     assert (await desk.take(limit, unmarked())).wait == 0
+
+
+async def test_a_source_can_be_taken_off_a_mark(desk):
+    one, two = Charge("k", Mark("one", MINUTE), 1), Charge("k", Mark("two", MINUTE), 1)
+    assert [await desk.take(mark) for mark in (one, two)] == [None, None]
+    await desk.give_back(one)
+    assert [list(sources) for sources in await desk.recall("k")] == [["two"]]
+    await desk.give_back(two)
+    assert await desk.take(unmarked()) is None
 
 
 async def test_one_call_tests_and_writes_ten_thousand(desk):

@@ -17,6 +17,7 @@ class Tool:
     description: str = ""
     schema: Schema = field(default_factory=dict)
     hints: dict[str, Any] = field(default_factory=dict)
+    output_schema: Schema | None = None
 
     @cached_property
     def arguments(self) -> list[str]:
@@ -117,6 +118,7 @@ def _tool(wire: object, number: int) -> Tool:
         wire.get("description") or "",
         wire.get("inputSchema") or {},
         wire.get("annotations") or {},
+        wire["outputSchema"] if isinstance(wire.get("outputSchema"), dict) else None,
     )
 
 

@@ -13,6 +13,7 @@ from .checks import (
     contradictions,
     dead,
     defaults,
+    history,
     names,
     schemas,
     sections,
@@ -31,10 +32,12 @@ _OF_THE_POLICY: tuple[Check, ...] = (
     contradictions.between_rules,
     sections.never_applying,
     sections.idle_allows,
+    history.unreachable_prerequisites,
 )
 _AGAINST_THE_TOOLS: tuple[Check, ...] = (
     names.unmatched_tools,
     names.undeclared_paths,
+    history.values_never_returned,
     schemas.missing_arguments,
     schemas.wrong_types,
     schemas.values_never_offered,

@@ -13,6 +13,7 @@ from .._rules.access import Allow, Deny
 from .._rules.approval import Approval
 from .._rules.deny_if import DenyIf
 from .._rules.limits import Limit
+from .._rules.remember import Remember
 from .._rules.validate import Validate, ValidateOwn
 from .catalog import Tool
 from .categories import READ
@@ -98,7 +99,7 @@ def is_restricted(tool: Tool, plan: Plan) -> bool:
         return True  # it is allowed only in sections
     for target, rule in plan.attached:
         paths = named_by(rule)
-        if isinstance(rule, Allow | ValidateOwn):
+        if isinstance(rule, Allow | ValidateOwn | Remember):
             continue
         if isinstance(rule, Limit) and (rule.cost == 0 or (target is None and not paths)):
             continue

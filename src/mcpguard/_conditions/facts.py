@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from .._text import suggest
 from .._values import PolicyError
-from .paths import Path, parse_path, steps_in
+from .paths import Path, follow, parse_path, steps_in
 
 WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 
@@ -80,18 +80,11 @@ class Fact:
 
     def values(self, facts: Facts) -> list[Any] | None:
         """Every value there, or None if the way leads through something of another shape."""
-        found: list[Any] = [_KINDS[self.name].read(facts)]
-        for step in self.steps:
-            below: list[Any] = []
-            for value in found:
-                if isinstance(value, dict):
-                    below += value.values() if step == "*" else (value.get(step),)
-                elif isinstance(value, list) and step == "*":
-                    below += value
-                elif value is not None:
-                    return None
-            found = below
-        return [value for value in found if value is not None] if None in found else found
+        value = _KINDS[self.name].read(facts)
+        if not self.steps:
+            return [] if value is None else [value]
+        found, complete = follow(value, self.steps)
+        return found if complete else None
 
     def check_value(self, value: object) -> None:
         """Raise if the fact can never have this value, so that a rule on it would mislead."""

@@ -93,6 +93,10 @@ class Plan:
             needs_allow = self._default == "deny" and not any(map(is_certain, self._allows))
             yield from sections.choosing(sections.readings_in(uncertain), needs_allow)
 
+        stateful = (each for _, rule in self.attached for each in rule.stateful_conditions())
+        for condition, widens in dict.fromkeys(stateful):
+            yield from condition.steps(widens)
+
         for target, rule in self.attached:
             reading = None if is_certain(rule) else sections.reading_of(rule)
             for step in rule.steps(self._tool, target):

@@ -1,5 +1,6 @@
 """All that the engine knows of a rule. The kinds are in `_rules`."""
 
+import abc
 import dataclasses
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -37,6 +38,8 @@ class Rule:
 
     allows: ClassVar[bool] = False
     hides: ClassVar[bool] = False
+    widens: ClassVar[bool] = False
+    """Whether its conditions let more run by holding."""
 
     def steps(self, tool: str, target: Target) -> Iterable[Step]:
         """Called once for each tool, so this is the place for work that no call should repeat."""
@@ -51,6 +54,20 @@ class Rule:
         """Its own, and those of its section."""
         yield from self.conditions
         yield from self.section.conditions() if self.section else ()
+
+    def stateful_conditions(self) -> Iterator[tuple["Stateful", bool]]:
+        """Each with whether it widens."""
+        readings = [(condition, self.widens) for condition in self.conditions]
+        readings += self.section.readings(self.allows) if self.section else ()
+        return ((each, widens) for each, widens in readings if isinstance(each, Stateful))
+
+    def companions(self) -> Iterator["Attached"]:
+        """The rules on other tools that its conditions depend on."""
+        for condition, widens in self.stateful_conditions():
+            where = self.where
+            if self.section is not None and condition not in self.conditions:
+                where = self.section.where
+            yield from condition.companions(widens, where)
 
     def all_operands(self) -> Iterator[Operand]:
         """Its own, and those of its section."""
@@ -89,6 +106,17 @@ class Rule:
 class Attached(NamedTuple):
     target: Target
     rule: Rule
+
+
+class Stateful(Criterion):
+    """A condition on what the storage holds, which steps of its own fetch before it is judged."""
+
+    @abc.abstractmethod
+    def steps(self, widens: bool) -> Iterable[Step]: ...
+
+    @abc.abstractmethod
+    def companions(self, widens: bool, where: str) -> Iterable[Attached]:
+        """The rules that put there what it reads."""
 
 
 def is_pattern(target: Target) -> bool:

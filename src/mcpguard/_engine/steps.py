@@ -17,6 +17,8 @@ class Stage(enum.IntEnum):
     DENY = enum.auto()
     COPY = enum.auto()
     SCHEMA = enum.auto()
+    LOOK_BACK = enum.auto()
+    RECALL = enum.auto()
     SECTIONS = enum.auto()
     DENY_IF = enum.auto()
     DOUBT = enum.auto()
@@ -27,10 +29,13 @@ class Stage(enum.IntEnum):
     CONSULT = enum.auto()
     WATCH = enum.auto()
     MATCH_APPROVAL = enum.auto()
+    PREREQUISITE = enum.auto()
     CONFIRM = enum.auto()
     AFFORD = enum.auto()
     ASK = enum.auto()
     CHARGE = enum.auto()
+    ADMITTED = enum.auto()
+    """For steps that cannot refuse."""
 
 
 Run = Callable[["Check"], Awaitable[None] | None]
@@ -66,6 +71,7 @@ class Later(enum.IntEnum):
     RECORD = enum.auto()
     REDACT = enum.auto()
     MAX_RESULT = enum.auto()
+    WRITE_HISTORY = enum.auto()
 
 
 RunLater = Callable[["Check", "Ending"], Awaitable[None] | None]

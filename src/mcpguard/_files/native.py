@@ -40,6 +40,8 @@ def translate(data: dict[str, Any], problems: Problems) -> Written:
             check_group(name, group)
     # Without an outline the groups are not known, and their uses are no further problems.
     groups = Groups(members, strict=bool(outline and data.keys() & {"groups", "sections"}))
+    if outline is not None:
+        problems.expand = Groups(members, strict=True).expand
     top = _Block((), None, groups, problems)
     attached = list(top.rules(data, outline.hide if outline else []))
     for i, written in enumerate(outline.sections if outline else []):

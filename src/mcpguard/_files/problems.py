@@ -4,13 +4,13 @@ import contextlib
 import json
 import re
 import typing
-from collections.abc import Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import pydantic
 from pydantic_core import ErrorDetails
 
-from .._rules.forms import MAX_PROBLEMS, Model
+from .._rules.forms import MAX_PROBLEMS, Context, Model
 from .._text import printable, suggest
 from .._values import PolicyError
 
@@ -41,6 +41,8 @@ _IN_A_FILE = {
 class Problems:
     def __init__(self, source: str) -> None:
         self.source = source
+        self.expand: Callable[[str], Sequence[str]] = lambda name: [name]
+        """For the forms that may name a group, once the groups of the file are known."""
         self._lines: list[str] = []
 
     def where(self, place: Place) -> str:
@@ -71,7 +73,7 @@ class Problems:
 
     def parse(self, model: type[M], data: object, place: Place) -> M | None:
         try:
-            return model.model_validate(data, context=[])
+            return model.model_validate(data, context=Context(self.expand))
         except pydantic.ValidationError as invalid:
             for error in invalid.errors(include_url=False, include_input=False):
                 steps = tuple(step for step in error["loc"] if step != "[key]")
@@ -85,12 +87,16 @@ class Problems:
             raise PolicyError(self._lines[0])
 
 
-def _describe(error: ErrorDetails, model: Any) -> str:
+def _describe(error: ErrorDetails, model: type[pydantic.BaseModel]) -> str:
     if error["type"] == "extra_forbidden":
+        valid = _fields(model)
         for step in error["loc"][:-1]:
             if isinstance(step, str):
-                model = _model_in(_fields(model)[step].annotation)
-        key, valid = str(error["loc"][-1]), _fields(model)
+                inner = _models_in(valid[step].annotation)
+                valid = {key: field for each in inner for key, field in _fields(each).items()}
+        key = str(error["loc"][-1])
+        if key in valid:
+            return "this key belongs to another kind of condition; write two conditions"
         meant = _IN_A_FILE.get(key, "")
         hint = f"did you mean {meant!r}?" if meant.split(":")[0] in valid else suggest(key, valid)
         return f"unknown key; {hint}"
@@ -105,7 +111,8 @@ def _fields(model: type[pydantic.BaseModel]) -> dict[str, pydantic.fields.FieldI
     return {field.alias or name: field for name, field in model.model_fields.items()}
 
 
-def _model_in(annotation: Any) -> Any:
+def _models_in(annotation: object) -> Iterator[type[Model]]:
     if isinstance(annotation, type) and issubclass(annotation, Model):
-        return annotation
-    return next(filter(None, map(_model_in, typing.get_args(annotation))), None)
+        yield annotation
+    for inner in typing.get_args(annotation):
+        yield from _models_in(inner)

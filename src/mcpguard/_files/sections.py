@@ -5,7 +5,8 @@ from typing import Annotated
 from pydantic import Field
 
 from .._conditions.proviso import Proviso, proviso
-from .._rules.forms import ConditionForm, Many, Model, built, optional, shorthand
+from .._rules.condition_forms import ConditionForm, built
+from .._rules.forms import Many, Model, optional, shorthand
 from .._values import PolicyError
 
 _SEVERAL_BARE = (

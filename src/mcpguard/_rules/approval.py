@@ -15,8 +15,9 @@ from .._engine.engine import Afresh
 from .._engine.rule import Rule, Target
 from .._engine.steps import Stage, Step
 from .._values import Refusal
+from .condition_forms import ConditionForm, built
 from .deny_if import all_match
-from .forms import SECONDS, ConditionForm, Form, Many, built, checked, shorthand, switch
+from .forms import SECONDS, Form, Many, checked, shorthand, switch
 from .user_code import Predicate, consult
 
 

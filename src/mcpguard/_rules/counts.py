@@ -41,7 +41,7 @@ def key_of(name: str, scope: str, per: Per | None, where: str) -> Callable[[Chec
     elif isinstance(per, Fact):
         value_of = _fact(per, where)
     elif per is not None:
-        value_of = lambda check: _canonical(check.arguments)  # noqa: E731
+        value_of = lambda check: canonical(check.arguments)  # noqa: E731
     prefix = f"{name}:"
 
     def key(check: Check) -> str:
@@ -74,7 +74,7 @@ def _argument(path: Path) -> Callable[[Check], object]:
             wanted = " or ".join(sorted(types)) or "string, number or boolean"
             raise Unjudgeable(f"{path} must be sent as a JSON {wanted}")
         if kind == "string":
-            return value if types == {"string"} else _as_number(value)
+            return value if types == {"string"} else as_number(value)
         return int(value) if whole or kind == "boolean" else value
 
     return value_of
@@ -85,23 +85,23 @@ def _fact(fact: Fact, where: str) -> Callable[[Check], object]:
         (value,) = fact.values(check) or [None]
         if json_type(value) not in _SINGLE:
             raise uncountable(fact, where)
-        return _canonical(value)
+        return canonical(value)
 
     return value_of
 
 
-def _canonical(value: object) -> object:
+def canonical(value: object) -> object:
     """One spelling for each JSON value. The digest puts keys in order."""
     if isinstance(value, dict):
-        return {key: _canonical(item) for key, item in value.items()}
+        return {key: canonical(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_canonical(item) for item in value]
+        return [canonical(item) for item in value]
     if value is not None and json_type(value) is None:
         raise Unjudgeable("The arguments must be plain JSON, with finite numbers")
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _as_number(text: str) -> object:
+def as_number(text: str) -> object:
     try:
         return int(text)
     except ValueError:

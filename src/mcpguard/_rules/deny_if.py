@@ -9,7 +9,8 @@ from .._engine.check import Check
 from .._engine.rule import Rule, Target
 from .._engine.steps import Stage, Step
 from .._values import Refusal
-from .forms import ConditionForm, Form, Many, built
+from .condition_forms import ConditionForm, built
+from .forms import Form, Many
 
 
 class DenyIf(Rule):

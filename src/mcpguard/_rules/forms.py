@@ -5,7 +5,8 @@ A key that may be left out has the default None, yet refuses a written null: in 
 line whose value was forgotten.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, Self, TypeVar
 
 import pydantic
@@ -13,7 +14,6 @@ from pydantic import BeforeValidator, Field, model_validator
 from pydantic_core import core_schema
 
 from .._conditions import words, written
-from .._conditions.criterion import Criterion
 from .._conditions.facts import single_operand
 from .._conditions.operators import OPERATORS
 from .._engine.rule import Rule
@@ -25,7 +25,15 @@ MAX_PROBLEMS = 500
 
 SECONDS = {"type": "number", "exclusiveMinimum": 0}
 PATH = {"type": "string", "pattern": r"^(args\.|caller\.|time\.|server$)"}
-_PATHS = {"type": "array", "items": PATH, "minItems": 1}
+
+
+@dataclass
+class Context:
+    """What the forms of one part of a file share while pydantic reads them."""
+
+    expand: Callable[[str], Sequence[str]]
+    """The members of a group, or else the name itself."""
+    failures: int = 0
 
 
 class Model(pydantic.BaseModel):
@@ -74,14 +82,13 @@ def switch(value: object) -> object:
 
 
 def _unless_flooded(
-    item: object, parse: Callable[[Any], object], info: pydantic.ValidationInfo[list[None]]
+    item: object, parse: Callable[[Any], object], info: pydantic.ValidationInfo[Context]
 ) -> object:
     """pydantic keeps every error, and a few YAML aliases can make millions."""
-    failures = info.context
     try:
-        return item if len(failures) > MAX_PROBLEMS else parse(item)
+        return item if info.context.failures > MAX_PROBLEMS else parse(item)
     except pydantic.ValidationError:
-        failures.append(None)
+        info.context.failures += 1
         raise
 
 
@@ -116,23 +123,3 @@ class Form(Reasoned):
     def rule(self) -> Rule:
         """The rule that this form stands for. The loader adds its reason and its place."""
         raise NotImplementedError
-
-
-class ConditionForm(Model):
-    path: Annotated[object, as_written(written.parse_operands, anyOf=[PATH, _PATHS])]
-    op: Op
-    value: Value = optional()
-    value_from: OnePath = optional()
-    optional: bool = False
-
-    @model_validator(mode="after")
-    def _comparable(self) -> Self:
-        self.built()
-        return self
-
-    def built(self) -> Criterion:
-        return written.condition(self.path, self.op, self.value, self.optional, self.value_from)
-
-
-def built(conditions: list[ConditionForm]) -> tuple[Criterion, ...]:
-    return tuple(form.built() for form in conditions)

@@ -1,7 +1,7 @@
 """`require`: the call is refused unless every condition holds."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, cast
 
 from pydantic import Field
 
@@ -10,13 +10,18 @@ from .._conditions.fact_condition import FactCondition
 from .._conditions.paths import Unjudgeable
 from .._engine.arguments import RAISE_DOUBT, doubt
 from .._engine.check import Check
+from .._engine.history import history_of
 from .._engine.rule import Rule, Target
 from .._engine.steps import Stage, Step
 from .._values import Refusal
-from .forms import ConditionForm, Form, Many, built
+from .after import Earlier
+from .condition_forms import ConditionForm, built
+from .forms import Form, Many
 
 
 class Require(Rule):
+    widens = True
+
     def steps(self, tool: str, target: Target) -> Iterator[Step]:
         for condition in self.conditions:
             if isinstance(condition, Condition):
@@ -25,7 +30,7 @@ class Require(Rule):
                 yield self._on_facts(condition)
                 yield RAISE_DOUBT
             else:
-                raise TypeError(f"no step for {condition!r}")
+                yield from self._on_history(cast(Earlier, condition))
 
     def _on_arguments(self, condition: Condition) -> Step:
         def require(check: Check) -> None:
@@ -59,6 +64,23 @@ class Require(Rule):
             doubt(check, Refusal("invalid_arguments", reason, self.where))
 
         return Step(Stage.DENY_IF, require)
+
+    def _on_history(self, condition: Earlier) -> Iterator[Step]:
+        """Arguments that cannot be judged come first, since calling another tool will not help."""
+
+        def judgeable(check: Check) -> None:
+            problem = history_of(check).wanted[condition.name, True]
+            if isinstance(problem, Unjudgeable):
+                raise Refusal("invalid_arguments", str(problem), self.where)
+
+        def require(check: Check) -> None:
+            if not condition.judge(check, all):
+                reason = self.reason or condition.advice(check)
+                raise Refusal("prerequisite_missing", reason, self.where)
+
+        if condition.same is not None:
+            yield Step(Stage.REQUIRE, judgeable)
+        yield Step(Stage.PREREQUISITE, require)
 
 
 class RequireForm(Form):

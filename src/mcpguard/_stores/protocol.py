@@ -75,7 +75,8 @@ class Store(Protocol):
     def give_back(
         self, charges: Sequence[Charge], caller: str, after: float = 0.0
     ) -> Awaitable[None] | None:
-        """Refund what is outstanding of these charges, and free their slots, once at most.
+        """Refund what is outstanding of these charges, and free their slots, once at most. Take
+        their sources off their marks.
 
         With `after`, a slot is held for so many more seconds, or until it is given back again.
         Failure is logged, and not raised.

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import anyio
 
 from .._observe.log import log
-from .meters import Meter, Slots, State
+from .meters import Mark, Marked, Meter, Slots, State
 from .protocol import Charge, StorageDown, StorageFull
 
 
 class Return(NamedTuple):
     key: str
-    meter: Meter | Slots
+    meter: Meter | Slots | Mark
     cost: int
     receipt: int
     after: int
@@ -21,6 +21,9 @@ class Return(NamedTuple):
 
     def apply(self, state: Any, now: int) -> State | None:
         """`state` is in the shape of this meter."""
+        if isinstance(self.meter, Mark):
+            others = {s: then for s, then in state.written.items() if s != self.meter.source}
+            return Marked(others, state.expiry)
         if not isinstance(self.meter, Slots):
             return self.meter.refund(state, now, self.cost, self.receipt)
         held: State = state.until(self.receipt, now + self.after, now)
@@ -32,7 +35,9 @@ def redeem(charges: Sequence[Charge], after: float) -> list[Return]:
     returns = []
     for charge in charges:
         meter, receipt = charge.meter, charge.receipt
-        if receipt is None or not isinstance(meter, Meter | Slots):  # a mark is never taken back
+        if isinstance(meter, Mark):  # its source is all the receipt that it needs
+            returns.append(Return(charge.key, meter, 1, 0, 0))
+        if receipt is None or not isinstance(meter, Meter | Slots):
             continue
         returns.append(Return(charge.key, meter, charge.cost, receipt, round(after * 1e6)))
         if not (after and isinstance(meter, Slots)):  # such a slot may yet be freed sooner

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ..._engine.rule import Rule, is_pattern
 from ..._rules.access import Allow, Deny, Hide
 from ..._rules.deny_if import DenyIf
+from ..._rules.remember import Remember
 from ..._rules.validate import Validate
 from ..._values import Finding
 from ..finding import finding
@@ -23,7 +24,7 @@ def rules_on_closed_tools(survey: Survey) -> Iterator[Finding]:
             continue  # it may cover tools that the policy does not name
         # An entry that denies a tool also lists it, which is no mistake.
         meant = _closes(rule) or (isinstance(rule, Allow) and target in closed)
-        if matched and not guarded and not meant:
+        if matched and not guarded and not meant and not isinstance(rule, Remember):
             message = (
                 "this never applies, as all that it covers (<tools>) is hidden, denied or not "
                 "listed; allow what you mean to, or remove the rule"

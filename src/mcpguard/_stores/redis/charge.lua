@@ -67,30 +67,12 @@ function kinds.slots(stored, amount, holder, life)
   return nil, table.concat(kept) .. struct.pack('>dd', holder, now + life), last - now
 end
 
--- Stored: the mark's expiry, then (when written, length, name) for each source.
-local function read_mark(stored)
-  local sources, written = {}, {}
-  local expiry = stored and struct.unpack('>d', stored) or now
-  local at = 9
-  while expiry > now and at <= #stored do
-    local time, source
-    time, source, at = struct.unpack('>dI4c0', stored, at)
-    sources[#sources + 1], written[source] = source, time
-  end
-  return sources, written, expiry
-end
-
 function kinds.mark(stored, source, life)
   local sources, written, expiry = read_mark(stored)
   if not written[source] and #sources >= 64 then source = '*' end
   if not written[source] then sources[#sources + 1] = source end
   written[source] = math.max(now, written[source] or now)
-  expiry = math.max(expiry, now + life)
-  local parts = {struct.pack('>d', expiry)}
-  for i, each in ipairs(sources) do
-    parts[i + 1] = struct.pack('>dI4', written[each], #each) .. each
-  end
-  return nil, table.concat(parts), expiry - now
+  return nil, pack_mark(sources, written, math.max(expiry, now + life))
 end
 
 function kinds.unmarked(stored, window, known)

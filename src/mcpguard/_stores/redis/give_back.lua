@@ -1,5 +1,5 @@
--- Refunds charges, and frees or renews slots: the twin of returns.py. ARGV[1] is JSON, a list with
--- a kind and its terms for each key.
+-- Refunds charges, frees or renews slots, and withdraws marks: the twin of returns.py. ARGV[1] is
+-- JSON, a list with a kind and its terms for each key.
 
 local kinds = {}
 
@@ -44,6 +44,12 @@ function kinds.slots(stored, terms)
     end
   end
   return table.concat(kept), last - now
+end
+
+function kinds.mark(stored, source)
+  local sources, written, expiry = read_mark(stored)
+  written[source] = nil
+  return pack_mark(sources, written, expiry)
 end
 
 for i, terms in ipairs(cjson.decode(ARGV[1])) do

@@ -55,6 +55,8 @@ def return_terms(each: Return) -> bytes:
     meter = each.meter
     if isinstance(meter, Slots):
         return lease_terms([each.receipt], each.after)
+    if isinstance(meter, Mark):
+        return b'["mark","%b"]' % spelt(meter.source)
     if meter.kind == "quota":
         return b'["quota",%d,%d,%d]' % (each.receipt, each.cost, meter.window)
     debt = divmod(each.cost * meter.window, meter.amount)

@@ -1,0 +1,68 @@
+"""Finds `after` conditions that ask for what no earlier call can give."""
+
+from collections.abc import Iterator
+
+from ..._conditions.paths import Path, Schema, properties
+from ..._engine.patterns import matcher
+from ..._engine.plan import Plan
+from ..._engine.rule import is_pattern
+from ..._rules.after import Earlier
+from ..._rules.remember import InResult, Remember
+from ..._rules.require import Require
+from ..._values import Finding
+from ..catalog import Tool
+from ..finding import finding
+from ..survey import Survey
+
+
+def values_never_returned(survey: Survey) -> Iterator[Finding]:
+    """A tool with no output schema may return anything."""
+    for _, rule, matched, _ in survey.uses:
+        if not isinstance(rule, Remember) or not isinstance(rule.values, InResult):
+            continue
+        if matched and all(_lacks(tool.output_schema, rule.values) for tool in matched):
+            message = f"{rule.values} is not in the output schema of <tools>; correct 'same_from'"
+            yield finding("unknown_path", rule.where, message, matched)
+
+
+def unreachable_prerequisites(survey: Survey) -> Iterator[Finding]:
+    """The earlier tools cannot be called, or need this one first."""
+    reachable: set[Tool] = set()
+
+    def can_be_met(condition: Earlier) -> bool:
+        if not survey.from_server and any(map(is_pattern, condition.tools)):
+            return True  # it may cover tools that the policy does not name
+        earlier = [t for t in survey.tools if any(matcher(n)(t.name) for n in condition.tools)]
+        # One that matches no tool is a finding of its own.
+        return condition.optional or not earlier or not reachable.isdisjoint(earlier)
+
+    while True:
+        waiting = {tool: plan for tool, plan in survey.callable.items() if tool not in reachable}
+        ready = {t for t, plan in waiting.items() if all(map(can_be_met, _prerequisites(plan)))}
+        if not ready:
+            break
+        reachable |= ready
+
+    for _, rule, _, guarded in survey.live:
+        for condition, widens in rule.stateful_conditions():
+            if widens and isinstance(condition, Earlier) and not can_be_met(condition):
+                message = (
+                    f"no call of {', '.join(condition.tools)} can succeed before one of <tools>, "
+                    "as it is hidden, denied, not listed, or has a prerequisite that needs this one"
+                )
+                code = "always_refused" if isinstance(rule, Require) else "dead_rule"
+                yield finding(code, rule.where, message, guarded)
+
+
+def _prerequisites(plan: Plan) -> list[Earlier]:
+    conditions = (condition for rule in plan.rules(Require) for condition in rule.conditions)
+    return [condition for condition in conditions if isinstance(condition, Earlier)]
+
+
+def _lacks(schema: Schema | None, values: InResult) -> bool:
+    if schema is None or not values.steps:
+        return False
+    declared = properties(schema)
+    # The SDK wraps a list so, and `Result.data` is what it holds.
+    steps = ("result", *values.steps) if declared.keys() == {"result"} else values.steps
+    return bool(declared) and not Path(steps).declared(schema)

@@ -1,0 +1,223 @@
+"""The condition `after`: an earlier call of some tool, perhaps with the same value."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, cast
+
+from .._conditions import words
+from .._conditions.comparison import Quantifier
+from .._conditions.criterion import Subject
+from .._conditions.facts import Fact, Operand, parse_operand
+from .._conditions.paths import Path, Unjudgeable, steps_in
+from .._engine.charging import CHARGE
+from .._engine.check import Check
+from .._engine.engine import Afresh
+from .._engine.history import RECALL, Ages, history_of
+from .._engine.patterns import matcher
+from .._engine.rule import Attached, Stateful
+from .._engine.steps import Stage, Step
+from .._stores.meters import Mark, Unmarked
+from .._stores.protocol import Charge
+from .._text import digest, printable
+from .._values import After, PolicyError
+from .marks import MAX_VALUES, Series, read_source
+from .remember import InResult, Remember
+
+
+class _Lookup(NamedTuple):
+    by_value: list[list[str] | None]
+    """For each value of `same`, the keys of which one must be marked. None for a null."""
+    any_value: list[str]
+    """Keys that are marked by calls whose values could not be read."""
+
+
+@dataclass(frozen=True)
+class Earlier(Stateful):
+    tools: tuple[str, ...]
+    window: int
+    same: Operand | None
+    same_from: tuple[str, ...]
+    """As text: these lead into another tool's call, so no decorator here may rename them."""
+    scope: str
+    server: str | None
+    optional: bool
+    name: str = field(repr=False, compare=False)
+
+    @property
+    def is_about_who(self) -> bool:
+        return False
+
+    def operands(self) -> Iterator[Operand]:
+        if self.same is not None:
+            yield self.same
+
+    def terms(self) -> object:
+        return ["after", self.name]
+
+    def companions(self, widens: bool, where: str) -> Iterator[Attached]:
+        for series in self._series(widens):
+            values = _parse_source(series.path) if series.path else None
+            rule = Remember(series, values, self.window, self.server is not None, where=where)
+            for tool in self.tools:
+                yield Attached(tool, rule)
+
+    def steps(self, widens: bool) -> Iterator[Step]:
+        series, place = self._series(widens), (self.name, widens)
+
+        def want(check: Check) -> None:
+            history = history_of(check)
+            try:
+                lookup = history.wanted[place] = self._lookup(check, series)
+            except Unjudgeable as problem:  # it refuses the call only if it comes to be judged
+                history.wanted[place] = problem
+                return
+            for keys in lookup.by_value:
+                history.keys += keys or ()
+            history.keys += lookup.any_value
+
+        yield Step(Stage.LOOK_BACK, want)
+        yield RECALL
+        if not widens:
+            yield CHARGE
+
+    def judge(self, subject: Subject, quantifier: Quantifier) -> bool:
+        check, widens = cast(Check, subject), quantifier is all
+        lookup = history_of(check).wanted[self.name, widens]
+        if not isinstance(lookup, _Lookup):
+            raise cast(Unjudgeable, lookup)
+        if not lookup.by_value:
+            in_doubt = isinstance(self.same, Fact) and not self.optional
+            return self.optional if widens else in_doubt
+        if widens:
+            return all(self._permits(check, keys) for keys in lookup.by_value)
+        keys = [key for keys in lookup.by_value for key in keys or ()]
+        return bool(keys) and self._narrows(check, keys + lookup.any_value)
+
+    def advice(self, check: Check) -> str:
+        """What to call first. It names no tool that this caller is not listed."""
+        policy = check.engine.policy
+        listed = [tool for tool in self.tools if not policy.plan(tool).for_caller(check).hidden]
+        first = printable(" or ".join(f"'{tool}'" for tool in listed), 300) or "another tool"
+        same = "" if self.same is None else f" for this {self.same}"
+        return f"It needs a recent call to {first} that succeeded{same}"
+
+    def _series(self, widens: bool) -> list[Series]:
+        return [Series(widens, path, self.scope) for path in self.same_from or [""]]
+
+    def _lookup(self, check: Check, series: list[Series]) -> _Lookup:
+        if self.same is None:
+            return _Lookup([[series[0].key(check)]], [])
+        if isinstance(self.same, Path):
+            values = self.same.values(check.arguments)
+        else:
+            values = self.same.values(check) or []
+        if len(values) > MAX_VALUES:
+            raise Unjudgeable(f"{self.same} must hold at most {MAX_VALUES:,} values")
+        by_value: list[list[str] | None] = []
+        for value in values:
+            spelt = series[0].spelt(value)
+            by_value.append(None if value is None else [each.key(check, spelt) for each in series])
+        return _Lookup(by_value, [each.key(check) for each in series if not each.widens])
+
+    def _permits(self, check: Check, keys: list[str] | None) -> bool:
+        if keys is None:
+            return self.optional
+        seen = history_of(check).seen
+        for key in keys:
+            for source, age in seen[key].items():
+                if age < self.window and self._counts(source, in_doubt=False):
+                    return True
+        return False
+
+    def _narrows(self, check: Check, keys: list[str]) -> bool:
+        history, tests = history_of(check), []
+        for key in keys:
+            before_this_call = _without_own(check, key)
+            ages = history.seen[key] if before_this_call is None else before_this_call
+            counting = {source for source in ages if self._counts(source, in_doubt=True)}
+            if any(ages[source] < self.window for source in counting):
+                return True
+            if before_this_call is None:
+                harmless = frozenset(ages.keys() - counting)
+                tests.append(Charge(key, Unmarked(self.window, harmless), 1, _Overtaken(check)))
+        history.tests += tests
+        return False
+
+    def _counts(self, written: str, in_doubt: bool) -> bool:
+        source = read_source(written)
+        if source is None:
+            return in_doubt
+        if source.tool not in self.tools and not any(matcher(t)(source.tool) for t in self.tools):
+            return False
+        if self.server is None:
+            return True
+        return in_doubt if source.server is None else source.server == self.server
+
+
+class _Overtaken(NamedTuple):
+    """Another call has left a mark since this one looked."""
+
+    check: Check
+
+    def refusal(self, wait: int | None) -> Exception:
+        return Afresh(dataclasses.replace(self.check.settled, started=self.check.started))
+
+
+def _without_own(check: Check, key: str) -> Ages | None:
+    """A call is never its own history. For a mark that it has written itself, further out or in an
+    earlier round, this gives the mark without that. For any other it gives None."""
+    history, outer = history_of(check), check.settled.outer
+    if outer is not None and key in history_of(outer).on_admission.by_key:
+        history = history_of(outer)
+        if key in history.seen and not outer.settled.prepaid:
+            return history.seen[key]
+    elif not (check.settled.prepaid and key in history.on_admission.by_key):
+        return None
+    mark = history.on_admission.by_key[key].meter
+    own = read_source(mark.source) if isinstance(mark, Mark) else None
+
+    def is_own(written: str) -> bool:
+        source = read_source(written)
+        return bool(own and source and (source.server, source.tool) == (own.server, own.tool))
+
+    return {s: age for s, age in history_of(check).seen[key].items() if not is_own(s)}
+
+
+def earlier(written: After, expand: Callable[[str], Sequence[str]] | None = None) -> Earlier:
+    """`expand` gives the members of a file's groups."""
+    names = [words.name(name) for name in _several(written.after, "after")]
+    if expand is None and any(name.startswith("@") for name in names):
+        raise PolicyError("groups are for files; give After a list of the tools")
+    tools = tuple(dict.fromkeys(t for name in names for t in (expand(name) if expand else [name])))
+    if not isinstance(written.optional, bool):
+        raise PolicyError("optional must be true or false")
+    if written.same is None and (written.same_from is not None or written.optional):
+        raise PolicyError("'same_from' and 'optional' need 'same', a path in this call")
+    if isinstance(written.same, list | tuple):
+        raise PolicyError("'same' is one path; write a condition for each")
+
+    same = None if written.same is None else parse_operand(written.same)
+    sources = written.same if written.same_from is None else written.same_from
+    paths = [] if sources is None else _several(sources, "same_from")
+    same_from = tuple(dict.fromkeys(str(_parse_source(path)) for path in paths))
+    window = round(words.window(written.window) * 1e6)
+    scope = words.keyword(written.scope, words.SCOPES).replace("grant", "caller")
+    server = None if written.server is None else words.name(written.server)
+    name = digest(
+        sorted(names), window, str(same), sorted(same_from), scope, server, written.optional
+    )
+    return Earlier(tools, window, same, same_from, scope, server, written.optional, name)
+
+
+def _several(value: object, key: str) -> Sequence[object]:
+    several = value if isinstance(value, list | tuple) else [value]
+    if not several:
+        raise PolicyError(f"'{key}' must not be an empty list")
+    return several
+
+
+def _parse_source(text: object) -> Operand | InResult:
+    if isinstance(text, str) and text.strip().partition(".")[0] == "result":
+        return InResult(steps_in(text)[1:])
+    return parse_operand(text)
