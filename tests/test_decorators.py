@@ -468,4 +468,5 @@ async def test_a_function_that_is_made_for_each_request_is_freed_and_its_count_g
     gc.collect()
     guard.protect("later")(lambda: None)  # the rules of what is gone are dropped at the next edit
     gc.collect()
-    assert [reference() for reference in made] == [None] * 42
+    assert sum(reference() is not None for reference in made) == 1  # what the last rules hold
+    assert (await guard.authorize("act")).code == "rate_limited"

@@ -18,6 +18,8 @@ from .signature import Signature
 P = ParamSpec("P")
 R = TypeVar("R")
 
+MAX_NAMES_KEPT = 10_000
+
 
 class Decorator:
     """A rule, ready to be put on a function. A sync function becomes async."""
@@ -43,6 +45,7 @@ class Handlers:
         self._superseded = weakref.WeakKeyDictionary[object, Decorated]()
         # The collector may run in the middle of an edit of the policy, so it only leaves word.
         self._gone: list[Decorated] = []
+        self._last_gone: dict[str, Decorated] = {}
 
     def decorate(self, function: Function, rule: Rule | None, name: str | None) -> Function:
         """The function with one more rule, or with another name for its tool."""
@@ -71,8 +74,7 @@ class Handlers:
 
         engine.policy.decorate(decorated)
         engine.policy.retire(below)
-        while self._gone:
-            engine.policy.retire(self._gone.pop())
+        self._retire_gone()
         weakref.finalize(wrapper, self._gone.append, decorated)
         for covered in covers:
             with contextlib.suppress(TypeError):  # a builtin, which no server holds as a tool
@@ -94,6 +96,19 @@ class Handlers:
                     f"a decorator on {decorated.name} would never run: "
                     "put it below the server's own"
                 )
+
+    def _retire_gone(self) -> None:
+        """A decorator's rules also hold for calls by name, so the last of each name stay."""
+        while self._gone:
+            gone = self._gone.pop(0)
+            if gone not in self._engine.policy.decorated.get(gone.name, ()):
+                continue  # a further decorator has taken its place
+            older = self._last_gone.pop(gone.name, None)
+            self._last_gone[gone.name] = gone
+            if older is None and len(self._last_gone) > MAX_NAMES_KEPT:
+                older = self._last_gone.pop(next(iter(self._last_gone)))
+            if older is not None:
+                self._engine.policy.retire(older)
 
     def _rules_above(self, function: object) -> Decorated | None:
         try:
