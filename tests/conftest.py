@@ -5,6 +5,7 @@ from hypothesis import settings
 
 from support import Clock
 
+pytest.register_assert_rewrite("endings")
 pytest_plugins = ["redis_servers"]
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)

@@ -17,9 +17,14 @@ from ._rules import limits
 from ._rules.access import Allow, Deny, Hide
 from ._rules.after import earlier
 from ._rules.approval import Approval, timeout_of
+from ._rules.check_result import CheckResult, ResultPredicate
 from ._rules.confirm import Confirm
 from ._rules.deny_if import DenyIf
+from ._rules.max_in_flight import max_in_flight
+from ._rules.max_result import MaxResult
+from ._rules.redact import redact
 from ._rules.require import Require
+from ._rules.time_limit import TimeLimit
 from ._rules.validate import validate
 from ._values import After, Call, PolicyError
 
@@ -77,11 +82,14 @@ class Verbs(abc.ABC, Generic[T]):
         cost: float | str = 1,
         default_cost: float | None = None,
         per: str | None = None,
+        refund: bool = False,
+        wait: float | None = None,
         reason: str | None = None,
     ) -> T:
         """A token bucket that refills at `rate`, such as "10/minute", and holds `burst` tokens."""
         meter = limits.bucket(rate, burst)
-        return self._add(limits.limit(meter, scope, counter, cost, default_cost, per), reason)
+        rule = limits.limit(meter, scope, counter, cost, default_cost, per, refund, wait)
+        return self._add(rule, reason)
 
     def quota(
         self,
@@ -93,11 +101,27 @@ class Verbs(abc.ABC, Generic[T]):
         cost: float | str = 1,
         default_cost: float | None = None,
         per: str | None = None,
+        refund: bool = False,
+        wait: float | None = None,
         reason: str | None = None,
     ) -> T:
         """A ceiling: never more than `max` in any `window`, a unit or a number of seconds."""
         meter = limits.quota(max, window)
-        return self._add(limits.limit(meter, scope, counter, cost, default_cost, per), reason)
+        rule = limits.limit(meter, scope, counter, cost, default_cost, per, refund, wait)
+        return self._add(rule, reason)
+
+    def max_in_flight(
+        self,
+        max: int,
+        *,
+        scope: Scope = "caller",
+        counter: str | None = None,
+        per: str | None = None,
+        wait: float | None = None,
+        reason: str | None = None,
+    ) -> T:
+        """At most `max` calls run at once. One more waits for up to `wait` seconds, if given."""
+        return self._add(max_in_flight(max, scope, counter, per, wait), reason)
 
     def require(
         self,
@@ -158,6 +182,32 @@ class Verbs(abc.ABC, Generic[T]):
         if when is not None and not callable(when):
             raise PolicyError("'when' must be a function of the call, or an After")
         return self._add(Approval(when=when, timeout=timeout_of(timeout)), reason)
+
+    def time_limit(self, seconds: float, *, reason: str | None = None) -> T:
+        """Cancel a call that runs for longer, and tell the server."""
+        return self._add(TimeLimit(words.seconds(seconds)), reason)
+
+    def check_result(self, check: ResultPredicate, *, reason: str | None = None) -> T:
+        """Withhold the result unless `check(call, result)` returns exactly True."""
+        return self._add(CheckResult(check), reason)
+
+    def redact(
+        self,
+        patterns: Sequence[str] = (),
+        keys: Sequence[str] = (),
+        defaults: bool = True,
+        *,
+        reason: str | None = None,
+    ) -> T:
+        """Replace each match in a result or error, and the value of each key, with `[redacted]`.
+
+        With `defaults`, also well-known forms of token, and strings under names such as `password`.
+        """
+        return self._add(redact(patterns, keys, defaults), reason)
+
+    def max_result(self, max: int, *, reason: str | None = None) -> T:
+        """Turn a result of more characters into an error that holds the start of its text."""
+        return self._add(MaxResult(words.amount(max)), reason)
 
 
 def criterion(

@@ -2,6 +2,7 @@
 
 import ast
 import asyncio
+import functools
 import inspect
 import json
 import re
@@ -11,6 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import endings
 import peers
 from mcpguard import Guard, PolicyError
 from support import ROOT
@@ -100,7 +102,30 @@ class Harness:
         return script
 
 
-class Calls(Harness):
+class Endings(Harness):
+    """The table of `endings.py`. `offering` gives a target that has the tool."""
+
+    def offering(self, act, target, lab):
+        lab.server.add_tool(act)
+        return target
+
+    def guarded(self, guard, rule, act, target, lab):
+        rule(guard.tools("act"))
+        return guard.wrap(self.offering(act, target, lab))
+
+    @endings.each_case
+    async def test_the_rules_that_see_the_end(self, case, target, lab, events):
+        guard, ran = Guard(audit=events.append), []
+        target = self.guarded(guard, case.rule, endings.make_act(ran.append), target, lab)
+
+        async def call(do):
+            return (await self.run(target, ("act", {"do": do}))).replies[0]
+
+        crowd = functools.partial(endings.occupied, guard)
+        await endings.check(case, call, lambda: ran, lambda: events, crowd)
+
+
+class Calls(Endings):
     """`target` is a fixture: what the user holds, not yet wrapped. Each run connects afresh."""
 
     async def test_an_allowed_call_runs_and_is_logged_once(self, guard, target, lab, events):
@@ -226,6 +251,12 @@ class Functions(Harness):
         function.__name__, function.__doc__ = "reboot", "Reboot a machine."
         function.__annotations__["ctx"] = self.context
         return function
+
+    async def test_the_model_reads_what_is_left_of_a_result(self, guard, kind):
+        function = guard.max_result(12)(guard.redact(["boot"])(self.function(kind, [])))
+        script = await self.run([self.as_tool(function)], reboot(1))
+        assert script.refused == [True]
+        assert "re[redacted]" in script.replies[0]
 
     async def test_the_schema_is_kept(self, guard, kind):
         bare = await self.run([self.as_tool(self.function(kind, []))])

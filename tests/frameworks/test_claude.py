@@ -20,6 +20,7 @@ from claude_agent_sdk import (
     tool,
 )
 
+import endings
 import peers
 from frameworks import scenario
 from frameworks.scenario import STATUS, Script, reboot, run_snippet
@@ -96,7 +97,7 @@ class Code(Transport):
             replies.append(await self._call(config, *step))
 
     async def _call(self, config, name, arguments, call_id):
-        full_name = f"mcp__lab__{name}" if name in ("status", "reboot", "suspend") else name
+        full_name = f"mcp__lab__{name}" if name in ("status", "reboot", "suspend", "act") else name
         event = {"hook_event_name": "PreToolUse", "tool_name": full_name, "tool_input": arguments}
         denials = []
         for matcher in self.matchers:
@@ -152,6 +153,13 @@ class TestInProcess(scenario.Calls, scenario.Lists):
     def target(self, lab):
         return sdk_server(lab.ran)
 
+    def offering(self, act, target, lab):
+        @tool("act", "act", {"do": str})
+        async def handler(arguments):
+            return {"content": [{"type": "text", "text": await act(**arguments)}]}
+
+        return create_sdk_mcp_server("lab", tools=[handler])
+
     async def play(self, server, script):
         await play(ClaudeAgentOptions(mcp_servers={"lab": server}), script)
 
@@ -165,6 +173,19 @@ class TestHook(scenario.Clients):
 
     async def play(self, options, script):
         await play(options, script)
+
+    @endings.each_case
+    async def test_the_rules_that_see_the_end(self, case, target, lab, events):
+        """The hook sees none, so it refuses them, and refunds nothing."""
+        ran = []
+        guard = Guard(audit=events.append)
+        target = self.guarded(guard, case.rule, endings.make_act(ran.append), target, lab)
+        await self.run(target, *[("act", {"do": step.do}) for step in case.steps])
+        codes = [event["code"] for event in events]
+        if case.needs_end:
+            assert (set(codes), ran) == ({"guard_error"}, [])
+        else:
+            assert codes == ["allowed"] * 2 + ["rate_limited"] * (len(case.steps) - 2)
 
 
 async def test_the_hook_has_no_opinion_on_what_it_allows_and_blocks_if_it_fails(guard):

@@ -62,7 +62,17 @@ def filtered(
     return {**listing, "tools": tools, **private}
 
 
+def output_schema_of(tool: Json | None) -> Schema | None:
+    schema = None if tool is None else tool.get("outputSchema")
+    return schema if isinstance(schema, dict) else None
+
+
 async def find_schema(tool: str, page: Page) -> Schema | None:
+    found = await find_tool(tool, page)
+    return None if found is None else found["inputSchema"]
+
+
+async def find_tool(tool: str, page: Page) -> Json | None:
     """Turn the pages of a list until the tool shows. Only a missing cursor ends it: "" is one."""
     cursor: str | None = None
     seen: set[str | None] = set()
@@ -70,9 +80,9 @@ async def find_schema(tool: str, page: Page) -> Schema | None:
         while cursor not in seen and len(seen) < MAX_PAGES:
             seen.add(cursor)
             listing = dumped(await page(cursor))
-            schema = schemas_in(listing).get(tool)
-            if schema is not None:
-                return schema
+            found = {each["name"]: each for each in tools_in(listing)}.get(tool)
+            if found is not None:
+                return found
             cursor = listing.get("nextCursor")
     except Exception as error:
         log.warning("schema_unavailable", tool=tool, cause=type(error).__name__)

@@ -65,6 +65,9 @@ class _HandlerConnection(Connection):
     async def schema(self, tool: str) -> Schema:
         return self._signature.schema
 
+    async def output_schema(self, tool: str) -> Schema | None:
+        return self._signature.output_schema
+
     def session(self) -> str | None:
         return self._outer.session()
 

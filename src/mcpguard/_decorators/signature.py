@@ -134,6 +134,14 @@ class Signature:
         return self._model.model_json_schema()
 
     @functools.cached_property
+    def output_schema(self) -> Schema | None:
+        """Of the value that the function returns, if its annotation says."""
+        if self._returns is not Parameter.empty:
+            with contextlib.suppress(*_NO_SCHEMA):
+                return pydantic.TypeAdapter(self._returns).json_schema(mode="serialization")
+        return None
+
+    @functools.cached_property
     def spellings(self) -> dict[str, tuple[str, ...]]:
         """Other names under which a framework may list an argument, and its path here."""
         found: dict[str, tuple[str, ...]] = {name: (alias,) for name, alias in self.aliases.items()}

@@ -1,6 +1,7 @@
 """How a call ended, as the steps after the tool see it."""
 
 from dataclasses import dataclass
+from http import HTTPStatus
 
 from .._observe.audit import Outcome
 from .._values import Refusal, Result
@@ -10,6 +11,14 @@ from .results import Parts, parts_of, parts_of_error
 
 class Withheld(Exception):
     """The guard answers for a call that has started. The check's `refusal` is that answer."""
+
+
+def is_time_out(error: BaseException) -> bool:
+    """Most libraries have a class of their own for it, and a session of 1.x has a code."""
+    names = [kind.__name__.lower() for kind in type(error).__mro__]
+    if any("timeout" in name or name == "tooslowerror" for name in names):
+        return True
+    return getattr(getattr(error, "error", None), "code", None) == HTTPStatus.REQUEST_TIMEOUT
 
 
 @dataclass(slots=True)

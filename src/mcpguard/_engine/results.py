@@ -28,7 +28,7 @@ WIRE_NAMES = {
 _READ = ("content", "structuredContent", "isError")
 _FOLDED = frozenset(map(str.casefold, _READ))
 _RESULT_KEYS = frozenset({"content", *WIRE_NAMES, *WIRE_NAMES.values()})
-_BLOCK_TYPES = ("text", "image", "audio", "resource", "resource_link")
+BLOCK_TYPES = ("text", "image", "audio", "resource", "resource_link")
 
 _PACKAGES = ("mcp", "mcp_types", "fastmcp")
 _RESULTS = ("CallToolResult", "ToolResult", "InputRequiredResult")
@@ -74,6 +74,19 @@ def parts_of_error(error: BaseException) -> Parts:
         texts = [text for member in error.exceptions for text in parts_of_error(member).texts]
         return Parts([str(error), *texts], is_error=True)
     return Parts([str(error)], is_error=True)
+
+
+def causes_of(error: BaseException) -> Iterator[BaseException]:
+    """All the errors behind this one, and in it if it is a group."""
+    seen, left = {id(error)}, [error]
+    while left:
+        last = left.pop()
+        members = last.exceptions if isinstance(last, BaseExceptionGroup) else ()
+        for cause in last.__cause__, last.__context__, *members:
+            if cause is not None and id(cause) not in seen:
+                seen.add(id(cause))
+                left.append(cause)
+                yield cause
 
 
 def fields_of(value: Any, on_wire: bool) -> Fields | None:
@@ -150,7 +163,7 @@ def _looks_like_a_result(value: Fields) -> bool:
     content = value.get("content")
     if not (isinstance(content, list) and _RESULT_KEYS.issuperset(value)):
         return False
-    return all(isinstance(block, dict) and block.get("type") in _BLOCK_TYPES for block in content)
+    return all(isinstance(block, dict) and block.get("type") in BLOCK_TYPES for block in content)
 
 
 def _loose_fields(value: object) -> Fields | None:

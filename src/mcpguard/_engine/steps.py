@@ -35,7 +35,7 @@ class Stage(enum.IntEnum):
     ASK = enum.auto()
     CHARGE = enum.auto()
     ADMITTED = enum.auto()
-    """For steps that cannot refuse."""
+    """No step here may refuse or wait, since a slot would then never be given back."""
 
 
 Run = Callable[["Check"], Awaitable[None] | None]

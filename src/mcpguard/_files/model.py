@@ -11,7 +11,11 @@ from .._rules.confirm import ConfirmKey
 from .._rules.deny_if import DenyIfForm
 from .._rules.forms import Many, Model, Name, Reasoned, checked, one_of, optional
 from .._rules.limits import LimitForm, RateLimitKey
+from .._rules.max_in_flight import MaxInFlightKey
+from .._rules.max_result import MaxResultKey
+from .._rules.redact import RedactKey
 from .._rules.require import RequireForm
+from .._rules.time_limit import TimeLimitKey
 from .._rules.validate import ValidateKey
 from .._values import PolicyError
 from .sections import Conditional
@@ -39,6 +43,10 @@ class Entry(Reasoned):
     confirm: ConfirmKey = optional()
     check: ValidateKey = optional("validate")
     approval: ApprovalKey = optional()
+    max_in_flight: MaxInFlightKey = optional()
+    time_limit: TimeLimitKey = optional()
+    redact: RedactKey = optional()
+    max_result: MaxResultKey = optional()
 
 
 class Header(Model):

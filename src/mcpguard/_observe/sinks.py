@@ -1,11 +1,12 @@
 """Where audit events go: a file, a named pipe, a structlog logger or a function."""
 
+import copy
 import inspect
 import json
 import os
 import weakref
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, cast
 
 import pydantic_core
 
@@ -24,6 +25,30 @@ class Logger(Protocol):
 
 
 Sink = str | os.PathLike[str] | Logger | Callable[[Event], object]
+Sinks = Sink | Sequence[Sink]
+
+
+def open_sinks(sinks: Sinks | None) -> Callable[[Event], object]:
+    """One sink that fails, or changes its event, does not affect the others."""
+    if not isinstance(sinks, list | tuple):
+        return open_sink(cast(Sink | None, sinks))
+    if not sinks or any(sink is None for sink in sinks):
+        raise TypeError("a list for audit holds one or more sinks; for none, leave audit out")
+    writers = [open_sink(sink) for sink in sinks]
+
+    def write_to_each(event: Event) -> None:
+        for write in writers:
+            try:
+                write(_copy_of(event))
+            except Exception:
+                log.exception("audit_failed")
+
+    return write_to_each
+
+
+def _copy_of(event: Event) -> Event:
+    names, values = list(event["argument_names"]), copy.deepcopy(event["arguments"])
+    return {**event, "argument_names": names, "arguments": values}
 
 
 def open_sink(sink: Sink | None) -> Callable[[Event], object]:

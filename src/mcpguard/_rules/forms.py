@@ -71,6 +71,18 @@ def shorthand(expand: Callable[[Any], object], spellings: Any) -> BeforeValidato
     return BeforeValidator(expand, json_schema_input_type=spellings)
 
 
+def one_value(key: str, parse: Callable[[Any], object], written: Any) -> BeforeValidator:
+    """Field metadata for a form that may be written as the value of one key alone."""
+
+    def expand(value: object) -> object:
+        if isinstance(value, dict):
+            return value
+        parse(value)  # here, so that a mistake is not reported under a key that nobody wrote
+        return {key: value}
+
+    return shorthand(expand, written)
+
+
 def switch(value: object) -> object:
     """`true` is a form with its defaults, and `false` is no rule."""
     if isinstance(value, bool):
@@ -102,6 +114,7 @@ Many = list[Annotated[T, pydantic.WrapValidator(_unless_flooded)]]
 Name = Annotated[str, checked(words.name, type="string", minLength=1)]
 Text = Annotated[str, checked(words.reason, type="string", minLength=1)]
 Amount = Annotated[int, checked(words.amount, type="integer", minimum=1)]
+Seconds = Annotated[float, checked(words.seconds, **SECONDS)]
 Window = Annotated[float, checked(words.window, anyOf=[{"enum": list(words.WINDOWS)}, SECONDS])]
 OnePath = Annotated[str, as_written(single_operand, **PATH)]
 Op = Annotated[str, checked(written.operator_name, enum=list(OPERATORS))]

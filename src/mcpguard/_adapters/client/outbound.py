@@ -33,6 +33,7 @@ class Outbound(Connection):
         self._wrap, self._page = wrap, page
         self._caller = identified(wrap.caller) or ANONYMOUS
         self._schemas: dict[str, Schema] = {}
+        self._output_schemas: dict[str, Schema | None] = {}
         self._listing = anyio.Lock()
         self._resends = Resends(wrap.engine.clock)
 
@@ -42,6 +43,9 @@ class Outbound(Connection):
                 if tool not in self._schemas:
                     await listing.find_schema(tool, self._page)
         return self._schemas.get(tool)
+
+    async def output_schema(self, tool: str) -> Schema | None:
+        return None if await self.schema(tool) is None else self._output_schemas.get(tool)
 
     def session(self) -> str:
         return self._wrap.session
@@ -89,6 +93,8 @@ class Outbound(Connection):
 
     def listed(self, page: Json) -> Json:
         self._schemas |= listing.schemas_in(page)
+        for tool in listing.tools_in(page):
+            self._output_schemas[tool["name"]] = listing.output_schema_of(tool)
         return listing.filtered(self._wrap, self.caller(), self.route(), page)
 
     def forget_tools(self) -> None:
@@ -106,6 +112,7 @@ class Outbound(Connection):
             model: Any = tool
             field = "input_schema" if "input_schema" in vars(model) else "inputSchema"
             own = getattr(model, field)
+            self._output_schemas[model.name] = getattr(model, field.replace("input", "output"))
             schema = self.offer(model.name, own)
             if schema is not None:
                 offered.append(tool if schema is own else model.model_copy(update={field: schema}))

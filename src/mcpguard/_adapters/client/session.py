@@ -1,16 +1,22 @@
 """Guards a ClientSession at the one place where all of its requests leave, so that no method of
 it, and no client that owns it, goes round the guard."""
 
+import contextlib
+from collections.abc import Awaitable, Callable
 from typing import Any
 
+import anyio
 from mcp import types
 
+from ..._engine.background import is_stopped
 from .. import wire
 from ..request import Json
-from ..wrapping import Wrap, need
+from ..wrapping import Wrap, need, wraps_on
 from .outbound import Outbound
 
 MCP2 = "is_error" in types.CallToolResult.model_fields
+
+_NOTICE_SECONDS = 5
 
 
 def guard_session(session: Any, wrap: Wrap) -> None:
@@ -47,7 +53,8 @@ def _guard_dispatcher(session: Any, outbound: Outbound) -> None:
 
 
 def _guard_send_request(session: Any, outbound: Outbound) -> None:
-    inner = session.send_request
+    # Only the guard next to the session can know which id a request gets.
+    inner = session.send_request if wraps_on(session) else _telling_the_server(session)
     envelope: Any = types.ClientRequest
 
     async def send_request(request: Any, result_type: Any, *args: Any, **kwargs: Any) -> Any:
@@ -69,3 +76,27 @@ def _guard_send_request(session: Any, outbound: Outbound) -> None:
         return result_type.model_validate(result) if isinstance(result, dict) else result
 
     session.send_request = send_request
+
+
+def _telling_the_server(session: Any) -> Callable[..., Awaitable[Any]]:
+    """A session of 1.x that is cancelled only stops waiting, and leaves the server at work."""
+    inner = session.send_request
+    need(session, "_request_id")
+    envelope: Any = types.ClientNotification
+    closed = anyio.BrokenResourceError, anyio.ClosedResourceError
+
+    async def send_request(*args: Any, **kwargs: Any) -> Any:
+        request_id = session._request_id  # it takes that number before it first waits
+        try:
+            return await inner(*args, **kwargs)
+        except anyio.get_cancelled_exc_class():
+            if is_stopped():
+                notice = {"method": "notifications/cancelled", "params": {"requestId": request_id}}
+                with (
+                    anyio.move_on_after(_NOTICE_SECONDS, shield=True),
+                    contextlib.suppress(*closed),
+                ):
+                    await session.send_notification(envelope.model_validate(notice))
+            raise
+
+    return send_request

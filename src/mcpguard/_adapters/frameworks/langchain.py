@@ -5,9 +5,12 @@ import asyncio
 import contextlib
 import copy
 import functools
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from typing import Any
 
+import anyio
+
+from ..._engine.background import is_apart
 from ..client.outbound import Outbound
 from ..client.session import guard_session
 from ..wrapping import Wrap, add_layer, extend, need
@@ -32,11 +35,11 @@ def guard_client(client: Any, wrap: Wrap) -> None:
         return Outbound(wrap, page)
 
     async def intercept(request: Any, handler: Any) -> Any:
-        return await outbound(request.server_name).call_for_model(
-            request.name,
-            request.args,
-            lambda checked: handler(request.override(args=checked["arguments"])),
-        )
+        def send(checked: dict[str, Any]) -> Awaitable[Any]:
+            call: Awaitable[Any] = handler(request.override(args=checked["arguments"]))
+            return _cancelled_once(call) if is_apart() else call
+
+        return await outbound(request.server_name).call_for_model(request.name, request.args, send)
 
     async def intercept_last(owner: Any, request: Any, handler: Any) -> Any:
         # The user's list may be replaced, added to, or shared with other clients.
@@ -72,6 +75,18 @@ def guard_client(client: Any, wrap: Wrap) -> None:
         earlier = _ForEarlierTools(intercept)
         earlier.engine = wrap.engine
         add_layer(interceptors, earlier)
+
+
+async def _cancelled_once(call: Awaitable[Any]) -> Any:
+    """A time limit cancels each wait, and so would stop the request that ends the call's session.
+    Only that request tells a server over HTTP."""
+    task = asyncio.ensure_future(call)
+    try:
+        return await asyncio.shield(task)
+    finally:
+        if task.cancel():
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait([task])
 
 
 async def _through(layer: Any, handler: Any, request: Any) -> Any:

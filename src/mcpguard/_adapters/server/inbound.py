@@ -16,7 +16,7 @@ from ..._observe.log import log
 from ..._values import Call
 from .. import elicit, wire
 from ..client.session import MCP2
-from ..listing import Page, find_schema
+from ..listing import Page, find_schema, find_tool, output_schema_of
 from ..wrapping import Wrap, need_later
 
 
@@ -44,6 +44,9 @@ class Inbound(Connection):
     async def schema(self, tool: str) -> Schema | None:
         # Not kept: a server may list other tools for another caller.
         return None if self._page is None else await find_schema(tool, self._page)
+
+    async def output_schema(self, tool: str) -> Schema | None:
+        return None if self._page is None else output_schema_of(await find_tool(tool, self._page))
 
     def session(self) -> str | None:
         if self._context is None or self.modern or self._context.session.client_params is None:

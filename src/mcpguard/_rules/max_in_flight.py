@@ -1,0 +1,185 @@
+"""`max_in_flight`: at most so many calls run at once. Each holds a slot while its tool runs."""
+
+import contextvars
+import functools
+import inspect
+from collections.abc import Awaitable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
+
+from .._conditions import words
+from .._conditions.facts import Fact, Operand
+from .._conditions.paths import Path, Unjudgeable
+from .._engine import charging
+from .._engine.arguments import NEED_SCHEMA
+from .._engine.background import Apart
+from .._engine.check import Check
+from .._engine.ending import is_time_out
+from .._engine.engine import Engine
+from .._engine.rule import Rule, SharedCount, Target, is_pattern
+from .._engine.steps import During, Stage, Step
+from .._engine.watching import need_end
+from .._stores.meters import Slots
+from .._stores.protocol import Charge
+from .._text import digest
+from .._values import Refusal
+from .counts import Per, key_of, parse_per
+from .forms import Amount, Form, Name, Seconds, one_of, one_value, optional
+from .limits import PerKey
+from .wait import Patient, wait_of
+
+T = TypeVar("T")
+
+LINGER_SECONDS = 30.0
+"""How long a server is taken to work on, at most, after its call was given up."""
+
+_held = contextvars.ContextVar[tuple[tuple[Engine, set[str]], ...]]("held", default=())
+"""For each call whose tool this task is a part of, the keys of the slots that it still holds."""
+
+
+@dataclass(frozen=True)
+class MaxInFlight(Patient):
+    meter: Slots
+    scope: str
+    counter: str | None
+    per: Per | None
+
+    def operands(self) -> Iterator[Operand]:
+        if isinstance(self.per, Path | Fact):
+            yield self.per
+
+    @property
+    def reads_all(self) -> bool:
+        return self.per == "args"
+
+    @property
+    def shared_count(self) -> SharedCount | None:
+        if self.counter is None:
+            return None
+        return SharedCount(self.counter, 0, (self.meter, self.scope, self.per is None))
+
+    @property
+    def by_caller(self) -> bool:
+        return self.scope == "caller"
+
+    def steps(self, tool: str, target: Target) -> Iterator[Step]:
+        name = self._name(tool if is_pattern(target) else target)
+        key_for = key_of(name, self.scope, self.per, self.where)
+        chosen = self.per is not None or self.scope == "session"
+
+        def add_charge(check: Check) -> None:
+            try:
+                key = key_for(check)
+            except Unjudgeable as problem:
+                raise Refusal("invalid_arguments", str(problem), self.where) from None
+            will_end = need_end(check, self)
+            if not _is_held_already(check, key):
+                check.charges.append(Charge(key, self.meter, 1, self, chosen))
+                if will_end:
+                    check.around_tool(During.SLOTS, _with_slots)
+
+        if isinstance(self.per, Path):
+            yield NEED_SCHEMA
+        yield Step(Stage.WATCH, add_charge)
+        yield from self.waiting_steps()
+        yield charging.CHARGE
+
+    def refusal(self, wait: int | None) -> Refusal:
+        reason = f"At most {self.meter.amount} of these calls may run at once"
+        return Refusal("too_many_in_flight", self.reason or reason, self.where)
+
+    def _name(self, tool: str | None) -> str:
+        """Stored slots are found by this, so the recipe is part of the storage format."""
+        if self.counter is not None:
+            return digest(self.meter.kind, self.scope, self.counter, self.per is not None)
+        section = None if self.section is None else self.section.name
+        terms = tool, self.meter.amount, str(self.per or ""), section
+        return digest(self.meter.kind, self.scope, *terms)
+
+
+def _is_held_already(check: Check, key: str) -> bool:
+    """By this call further out, or by one whose tool makes this call and would wait for ever."""
+    held = _held.get()
+    return bool(held) and any(engine is check.engine and key in keys for engine, keys in held)
+
+
+def _with_slots(check: Check, tool: Awaitable[T]) -> Awaitable[T]:
+    holding = _holding(check, tool)
+    if _may_use_a_thread(check.route.function) and not check.engine.shadow:
+        return _apart(holding)
+    return holding
+
+
+async def _holding(check: Check, tool: Awaitable[T]) -> T:
+    slots, keys = [], set()
+    for charge in check.taken:
+        if type(charge.meter) is Slots:
+            slots.append(charge)
+            keys.add(charge.key)
+    token, linger = _held.set((*_held.get(), (check.engine, keys))), 0.0
+    try:
+        return await tool
+    except BaseException as error:
+        given_up = not isinstance(error, Exception) or is_time_out(error)
+        if given_up and (check.route.connection.is_remote or not check.route.local):
+            linger = LINGER_SECONDS
+            check.route.connection.on_late_answer(functools.partial(_free_soon, check, slots))
+        raise
+    finally:
+        _held.reset(token)
+        keys.clear()  # a task that the tool has left behind still sees them
+        waiting = charging.give_back(charging.store_of(check), slots, check.caller, linger)
+        if waiting is not None:
+            await waiting
+
+
+async def _apart(holding: Awaitable[T]) -> T:
+    """asyncio's cancellation would leave the thread running, and free its slot."""
+    running = Apart(holding)
+    try:
+        await running.ended.wait()
+    finally:
+        await running.stop()
+    return running.result()
+
+
+def _may_use_a_thread(function: object) -> bool:
+    while function is not None:
+        if not inspect.iscoroutinefunction(function):
+            return True
+        function = getattr(function, "__wrapped__", None)
+    return False
+
+
+def _free_soon(check: Check, slots: list[Charge]) -> None:
+    waiting = charging.store_of(check).give_back(slots, check.caller)
+    if waiting is not None:
+        Apart(waiting)
+
+
+def max_in_flight(
+    most: object, scope: object, counter: object, per: object, wait: object
+) -> MaxInFlight:
+    return MaxInFlight(
+        Slots(words.amount(most)),
+        words.keyword(scope, words.SCOPES).replace("grant", "caller"),
+        None if counter is None else words.name(counter),
+        None if per is None else parse_per(per),
+        wait=wait_of(wait),
+    )
+
+
+class MaxInFlightForm(Form):
+    max: Amount
+    scope: Annotated[str, one_of(*words.SCOPES)] = "caller"
+    counter: Name = optional()
+    per: PerKey = optional()
+    wait: Seconds = optional()
+
+    def rule(self) -> Rule:
+        return max_in_flight(self.max, self.scope, self.counter, self.per, self.wait)
+
+
+MaxInFlightKey = Annotated[
+    MaxInFlightForm, one_value("max", words.amount, Amount | MaxInFlightForm)
+]

@@ -1,0 +1,46 @@
+"""Short ways to make a call with `guard.call`."""
+
+import anyio
+
+from mcpguard import PolicyViolation
+
+
+class Broken(Exception):
+    pass
+
+
+def giving(value):
+    async def run(arguments):
+        return value
+
+    return run
+
+
+def raising(error):
+    async def run(arguments):
+        raise error
+
+    return run
+
+
+async def failing(arguments):
+    raise Broken
+
+
+async def hanging(arguments):
+    await anyio.sleep_forever()
+
+
+async def code_of(guard, tool="act", run=None, arguments=None, **options):
+    """The code of a refusal, or else "ok" or "failed"."""
+    try:
+        await guard.call(tool, arguments, run or giving("done"), **options)
+    except PolicyViolation as violation:
+        return violation.decision.code
+    except Broken:
+        return "failed"
+    return "ok"
+
+
+def text_result(*texts, **more):
+    return {"content": [{"type": "text", "text": text} for text in texts], **more}
