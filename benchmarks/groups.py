@@ -1,11 +1,12 @@
 """The groups of tables, by the names that the command line takes, in the order that they run."""
 
-from . import callers, calls, policy, round_trip, shared_counts
+from . import callers, calls, lasting_counts, policy, round_trip, shared_counts
 
 GROUPS = {
     "call": calls.call,
     "roundtrip": round_trip.round_trip,
     "callers": callers.callers,
     "policy": policy.policy,
+    "sqlite": lasting_counts.sqlite,
     "redis": shared_counts.redis,
 }

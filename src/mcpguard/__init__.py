@@ -13,6 +13,7 @@ from ._values import (
     PolicyViolation,
     Refuse,
     Result,
+    Usage,
 )
 
 __all__ = [
@@ -29,4 +30,5 @@ __all__ = [
     "Result",
     "Section",
     "Tools",
+    "Usage",
 ]

@@ -210,6 +210,19 @@ class Refuse(Exception):
         self.code = code
 
 
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """What is left of one limit."""
+
+    rule: str
+    """Where the limit was written."""
+    max: int
+    """The most that can be spent at once: a quota's amount, or a bucket's burst."""
+    remaining: int
+    reset_after: float
+    """Seconds until all of it is back."""
+
+
 class Refusal(Exception):
     """Raised by a step, to refuse the call."""
 

@@ -11,7 +11,10 @@ import trustme
 from limits.aio.storage import MemoryStorage, RedisStorage
 
 from mcpguard import Guard
+from mcpguard._stores.meters import Mark, Quota, Slots
+from mcpguard._stores.protocol import Charge
 from redis_servers import free_port
+from store_desk import Desk
 from support import ROOT
 
 YES, NO, DOWN = "allowed", "rate_limited", "storage_unavailable"
@@ -164,7 +167,7 @@ def test_under_trio_limited_calls_are_refused_and_the_log_says_why(logged, mode)
 
 
 async def test_the_documented_acl_is_enough(start_redis, three_calls, make_store):
-    (line,) = re.findall(r"^ACL SETUSER .*", (ROOT / "docs/redis.md").read_text(), re.MULTILINE)
+    (line,) = re.findall(r"^ACL SETUSER .*", (ROOT / "docs/storage.md").read_text(), re.MULTILINE)
     server = start_redis()
     server.client.execute_command(*line.split())
     url = f"redis://mcpguard:password@127.0.0.1:{server.port}/1"
@@ -172,3 +175,10 @@ async def test_the_documented_acl_is_enough(start_redis, three_calls, make_store
     store = make_store(url)
     await store.issue("t", 300, caller="ann")
     assert await store.claim("t") == "valid"
+    desk = Desk(store)
+    for meter in Quota(1, 10**8, 1), Slots(1):
+        await desk.give_back(await desk.spend(meter, key=meter.kind))
+    assert await desk.take(Charge("slots", Slots(1), 1), spend=False) is None
+    await desk.spend(Mark("read", 10**8), key="mark")
+    assert list(*await desk.recall("mark")) == ["read"]
+    await store.clear(["mark"], "ann")

@@ -1,10 +1,16 @@
-"""Version 1 of what is stored in Redis. The literals here are frozen: data in users' servers
-depends on them, so a change that fails these tests needs a new version in the key."""
+"""Version 1 of what is stored in Redis and SQLite. The literals and samples here are frozen:
+users' data depends on them, so a change that fails these tests needs a new version."""
 
+import contextlib
 import json
+import shutil
+import sqlite3
 from pathlib import Path
 
 import pytest
+
+from mcpguard._stores.meters import Mark, Slots
+from store_desk import SECOND, Desk
 
 YES, NO = "allowed", "rate_limited"
 SAMPLES = Path(__file__).parent / "samples"
@@ -129,3 +135,84 @@ async def test_counts_that_the_first_release_wrote_go_on(
     guard.tools("create").quota(8, "day", counter="ram", cost="args.n")
     for tool in "reboot", "stop", "create":
         assert await codes(guard, 2, tool, {"vmid": 105, "n": 2}, caller="ann") == [YES, NO]
+
+
+# Written at 1,800,000,000 s, under the keys "slots" and "mark", by `write_slot_and_mark`.
+SLOT_KEY, MARK_KEY = "3b478a0a3fc655df9df052728812851b", "6201eb4dccc956cc4fa3a78dca0c2888"
+SLOT = "401c000000000000 4319945ca726b400"
+MARK = "4319945cb0b01c00 4319945ca2620000 0000000d 6d61696c253230254333254139"
+
+
+@pytest.fixture
+def holder_seven(monkeypatch):
+    monkeypatch.setattr("secrets.randbits", lambda bits: 7)
+
+
+async def write_slot_and_mark(store):
+    """Returns the slot's charge."""
+    await Desk(store).spend(Mark("mail é", 60 * SECOND), key="mark")
+    return await Desk(store).spend(Slots(1), key="slots")
+
+
+async def check_slot_and_mark(store, clock):
+    desk = Desk(store)
+    clock.advance(19)
+    assert await desk.recall("mark") == [{"mail é": 19 * SECOND}]
+    assert not await desk.spend(Slots(1), key="slots")
+    clock.advance(1)
+    charge = await desk.spend(Slots(1), key="slots")
+    assert charge
+    await desk.give_back(charge)
+
+
+async def test_slots_and_marks_are_written(redis_server, redis_clock, make_store, holder_seven):
+    store = make_store(redis_server.url)
+    slot = await write_slot_and_mark(store)
+    stored = redis_server.client.mget(f"mcpguard:1:n:{SLOT_KEY}", f"mcpguard:1:n:{MARK_KEY}")
+    assert stored == [bytes.fromhex(SLOT), bytes.fromhex(MARK)]
+    await Desk(store).give_back(slot)
+
+
+async def test_slots_and_marks_are_read(redis_server, redis_clock, make_store):
+    for key, value in (SLOT_KEY, SLOT), (MARK_KEY, MARK):
+        redis_server.client.set(f"mcpguard:1:n:{key}", bytes.fromhex(value))
+        redis_server.client.hset("expiries", f"mcpguard:1:n:{key}", 10**15)
+    await check_slot_and_mark(make_store(redis_server.url), redis_clock)
+
+
+def dump(path):
+    with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as file:
+        header = [
+            file.execute(f"PRAGMA {n}").fetchone() for n in ("application_id", "user_version")
+        ]
+        return header, list(file.iterdump())
+
+
+def limit_reboots(guard):
+    for case in "bucket", "quota":
+        KEYS[case][0](guard)
+    return guard
+
+
+async def test_a_sqlite_file_is_written(
+    sqlite_url, sqlite_file, sqlite_clock, make_guard, make_store, holder_seven
+):
+    store = make_store(sqlite_url)
+    async with limit_reboots(make_guard(sqlite_url)) as guard:
+        assert await guard.authorize("reboot", caller="ann")
+    await store.issue("t", 300, caller="ann")
+    slot = await write_slot_and_mark(store)
+    await store.aclose()
+    assert dump(sqlite_file) == dump(SAMPLES / "version-1.sqlite")
+    await Desk(store).give_back(slot)
+
+
+async def test_a_sqlite_file_is_read(
+    sqlite_url, sqlite_file, sqlite_clock, make_guard, make_store, codes
+):
+    shutil.copyfile(SAMPLES / "version-1.sqlite", sqlite_file)
+    guard, store = limit_reboots(make_guard(sqlite_url)), make_store(sqlite_url)
+    assert [usage.remaining for usage in await guard.usage("reboot", caller="ann")] == [2, 2]
+    assert await codes(guard, 3, caller="ann") == [YES, YES, NO]
+    assert await store.claim("t") == "valid"
+    await check_slot_and_mark(store, sqlite_clock)

@@ -6,12 +6,14 @@ import gc
 import multiprocessing
 import sys
 import threading
+import time
 import tracemalloc
 
 import pytest
 import trio
 
 from mcpguard import Guard
+from mcpguard._stores.clock import default_clock
 from mcpguard._stores.memory import MemoryStore
 from mcpguard._stores.meters import Bucket, Quota
 from mcpguard._stores.protocol import Charge
@@ -193,3 +195,9 @@ def test_a_child_can_charge_though_a_thread_was_charging_at_the_fork():
     child.join(30)
     child.kill()
     assert child.exitcode == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the name of this clock is Linux's")
+def test_the_default_clock_is_the_one_that_counts_sleep():
+    before = time.clock_gettime(time.CLOCK_BOOTTIME)
+    assert before - 1e-6 <= default_clock() <= time.clock_gettime(time.CLOCK_BOOTTIME) + 1e-6

@@ -1,4 +1,4 @@
-"""The four commands: their options, their output and their exit codes."""
+"""The commands: their options, their output and their exit codes."""
 
 import json
 import sys
@@ -26,6 +26,7 @@ from .._text import printable
 from .._values import PolicyError
 from .output import Failure, echo
 from .source import Source, describe, with_source
+from .usage import show_usage
 
 _POLICY = click.argument("policy", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 _NO_SOURCE = "name a server with --tools FILE, --url URL or -- COMMAND"
@@ -122,6 +123,33 @@ def gateway(policy: Path, source: Source, port: int | None, **options: Any) -> N
         raise Failure('the gateway needs FastMCP 4: pip install ".[gateway]" in a clone') from None
     watcher = Watcher(policy)  # first, so that it sees an edit made while the policy loads
     serve(_load(policy, **options), watcher, source, port)
+
+
+@main.command()
+@_POLICY
+@click.argument("tool", required=False)
+@click.argument("arguments", metavar="[JSON]", required=False)
+@click.option("--storage", metavar="URI", help="Where the counts live: SQLite or Redis.")
+@click.option("--name", metavar="N", help="The name of the guard that counts.")
+@click.option("--caller", metavar="C", help="Whose counts; by default, the anonymous caller's.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")
+@click.option("--reset", is_flag=True, help="Give back what is spent.")
+@click.option("--shared", is_flag=True, help="With --reset: of global counts too.")
+def usage(
+    policy: Path,
+    tool: str | None,
+    arguments: str | None,
+    storage: str | None,
+    name: str | None,
+    **options: Any,
+) -> None:
+    """Show what is left of the limits, or reset them."""
+    if options["shared"] and not options["reset"]:
+        raise click.UsageError("--shared needs --reset")
+    given = None if arguments is None else _json_object(arguments)
+    place = {"storage": storage, "name": name}
+    guard = _load(policy, **{key: value for key, value in place.items() if value is not None})
+    anyio.run(partial(show_usage, guard, tool, given, **options))
 
 
 def _load(policy: Path, **options: Any) -> Guard:

@@ -10,7 +10,7 @@ from . import arguments, sections
 from .check import Check
 from .rule import Attached, Rule
 from .sections import ByCaller, Standing, is_certain
-from .steps import Run, Step
+from .steps import SURVEY_STAGES, Run, Stage, Step
 
 R = TypeVar("R", bound=Rule)
 
@@ -41,10 +41,12 @@ class Plan:
         ]
         self._kinds: dict[tuple[Standing, ...], Plan] = {}
 
+        steps = [] if self.by_caller else list(dict.fromkeys(self._steps()))
+        steps.sort(key=lambda step: step.stage)
+        self.survey = tuple(step.run for step in steps if step.stage in SURVEY_STAGES)
         self.before: tuple[Run, ...] = (self._refuse_as_unknown,)
         if not self.hidden and not self.by_caller:
-            steps = sorted(dict.fromkeys(self._steps()), key=lambda step: step.stage)
-            self.before = tuple(step.run for step in steps)
+            self.before = tuple(step.run for step in steps if step.stage is not Stage.SURVEY)
 
     def for_caller(self, subject: Subject) -> "Plan":
         """The plan without the sections that the caller or the server rules out."""

@@ -36,6 +36,19 @@ class Stage(enum.IntEnum):
     CHARGE = enum.auto()
     ADMITTED = enum.auto()
     """No step here may refuse or wait, since a slot would then never be given back."""
+    SURVEY = enum.auto()
+    """No part of a call: these steps name its counts, for `usage.py`."""
+
+
+SURVEY_STAGES = {
+    Stage.COPY,
+    Stage.SCHEMA,
+    Stage.LOOK_BACK,
+    Stage.RECALL,
+    Stage.SECTIONS,
+    Stage.SURVEY,
+}
+"""A survey finds the rules that apply to a call, as usual, but does not judge it."""
 
 
 Run = Callable[["Check"], Awaitable[None] | None]

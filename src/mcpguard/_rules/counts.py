@@ -33,11 +33,16 @@ def uncountable(fact: Fact, where: str) -> Refusal:
     return Refusal("denied", f"Its limit needs {fact}, which is not known", where)
 
 
-def key_of(name: str, scope: str, per: Per | None, where: str) -> Callable[[Check], str]:
-    """A function that gives the key of a call's count. It raises Unjudgeable for a bad `per`."""
+def key_of(
+    name: str, scope: str, per: Per | None, where: str, *, text: bool = False
+) -> Callable[[Check], str]:
+    """A function that gives the key of a call's count. It raises Unjudgeable for a bad `per`.
+
+    With `text`, a string is read as if the schema declared one.
+    """
     value_of: Callable[[Check], object] | None = None
     if isinstance(per, Path):
-        value_of = _argument(per)
+        value_of = _argument(per, text)
     elif isinstance(per, Fact):
         value_of = _fact(per, where)
     elif per is not None:
@@ -60,7 +65,7 @@ def key_of(name: str, scope: str, per: Per | None, where: str) -> Callable[[Chec
     return key
 
 
-def _argument(path: Path) -> Callable[[Check], object]:
+def _argument(path: Path, text: bool) -> Callable[[Check], object]:
     """The value that picks the count, spelt one way: 105, 105.0 and "0105" may be one VM."""
     types_in = for_last_schema(lambda schema: declared_types(path.declared(schema)))
 
@@ -74,7 +79,7 @@ def _argument(path: Path) -> Callable[[Check], object]:
             wanted = " or ".join(sorted(types)) or "string, number or boolean"
             raise Unjudgeable(f"{path} must be sent as a JSON {wanted}")
         if kind == "string":
-            return value if types == {"string"} else as_number(value)
+            return value if text or types == {"string"} else as_number(value)
         return int(value) if whole or kind == "boolean" else value
 
     return value_of

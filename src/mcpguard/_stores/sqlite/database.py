@@ -14,10 +14,13 @@ T = TypeVar("T")
 APPLICATION_ID = int.from_bytes(b"mcpg")
 VERSION = 1
 
+_LONGEST_LOG = 8 << 20
+_TRANSACTIONS_PER_TRIM = 16
+
 _SCHEMA = (
-    "CREATE TABLE states (key TEXT PRIMARY KEY, state BLOB NOT NULL, idle_at INTEGER NOT NULL)"
-    " WITHOUT ROWID",
-    "CREATE INDEX states_by_idle_at ON states (idle_at)",
+    "CREATE TABLE states (key TEXT PRIMARY KEY, state BLOB NOT NULL, idle_at INTEGER NOT NULL,"
+    " due INTEGER NOT NULL) WITHOUT ROWID",
+    "CREATE INDEX states_by_due ON states (due)",
     "CREATE TABLE tickets (name TEXT, ticket TEXT, caller TEXT, deadline INTEGER NOT NULL,"
     " PRIMARY KEY (name, ticket)) WITHOUT ROWID",
     "CREATE INDEX tickets_by_deadline ON tickets (name, deadline)",
@@ -47,9 +50,11 @@ class Database:
     """One connection, which threads take in turn."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self._path = path
+        self._log_path = f"{path.resolve()}-wal"
         self.lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
+        self._transactions = 0
         _databases.add(self)
 
     def transact(self, work: Callable[[sqlite3.Connection], T], *, lock_first: bool) -> T:
@@ -57,15 +62,18 @@ class Database:
         another connection has written since it began."""
         with self.lock:
             try:
-                connection = self._connection = self._connection or _connect(self.path)
+                connection = self._connection = self._connection or _connect(self._path)
+                self._trim_log(connection)
                 with connection:  # commits, or rolls back
                     connection.execute("BEGIN IMMEDIATE" if lock_first else "BEGIN")
                     _check_version(connection)
                     return work(connection)
             except Exception as error:
-                if _is_busy(error):
+                if _primary_code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL):
                     raise Locked from None
                 self.close()  # so that the file is checked afresh before anything is written
+                if _primary_code(error) == sqlite3.SQLITE_CORRUPT:
+                    raise sqlite3.DatabaseError(f"the file is damaged: {error}") from None
                 raise
 
     def revision(self) -> int | None:
@@ -81,8 +89,18 @@ class Database:
             if connection is not None:
                 connection.close()
 
+    def _trim_log(self, connection: sqlite3.Connection) -> None:
+        """SQLite starts its log afresh only in a lull, and busy processes leave it none."""
+        self._transactions += 1
+        if self._transactions % _TRANSACTIONS_PER_TRIM == 0:
+            with contextlib.suppress(OSError):
+                if os.path.getsize(self._log_path) > _LONGEST_LOG:
+                    connection.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
+
 
 def _connect(path: Path) -> sqlite3.Connection:
+    if not path.parent.is_dir():
+        raise sqlite3.DatabaseError("the file's folder does not exist")
     with contextlib.suppress(FileExistsError):
         # Never open a file that exists: closing it would drop this process's locks on it.
         os.close(os.open(path.resolve(), os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
@@ -124,7 +142,8 @@ def _prepare(connection: sqlite3.Connection) -> None:
     connection.execute("PRAGMA journal_mode = WAL")
     # A commit then reaches the operating system, but does not wait for the disk.
     connection.execute("PRAGMA synchronous = NORMAL")
-    connection.execute(f"PRAGMA journal_size_limit = {8 << 20}")
+    connection.execute("PRAGMA cache_size = -16384")  # KiB, which hold 100,000 counts
+    connection.execute(f"PRAGMA journal_size_limit = {_LONGEST_LOG}")
 
 
 def _check_version(connection: sqlite3.Connection) -> None:
@@ -137,9 +156,8 @@ def _pragma(connection: sqlite3.Connection, name: str) -> int:
     return int(connection.execute(f"PRAGMA {name}").fetchone()[0])
 
 
-def _is_busy(error: Exception) -> bool:
-    primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    return primary_code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
+def _primary_code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 # SQLite keeps a record of its locks that a child would inherit without the locks, even for a new

@@ -36,7 +36,8 @@ class SqliteStore:
     def __init__(
         self, uri: str, *, name: str, shadow: bool, timeout: float, outage: Outage, lease: float
     ) -> None:
-        self._database = Database(path_of(uri))
+        self.path = path_of(uri)
+        self._database = Database(self.path)
         self._name = namespace(name, shadow)
         self._prefix = f"{self._name}:".encode()
         self._timeout, self._outage = timeout, outage
@@ -187,7 +188,7 @@ class SqliteStore:
                 lambda connection: work(Tables(connection, self._name)), lock_first=lock_first
             )
         except (sqlite3.Error, OSError, ValueError) as error:
-            raise self._outage.failed(error, file=str(self._database.path)) from None
+            raise self._outage.failed(error, file=str(self.path)) from None
 
     async def _retry(self, attempt: Callable[[], T]) -> T:
         deadline = anyio.current_time() + self._timeout
@@ -202,4 +203,4 @@ class SqliteStore:
         if self._database.revision() != revision:
             raise StorageFull("other writers kept the file busy for all of storage_timeout")
         held = TimeoutError("the file stayed locked for all of storage_timeout")
-        raise self._outage.failed(held, file=str(self._database.path))
+        raise self._outage.failed(held, file=str(self.path))

@@ -27,14 +27,21 @@ class Tables:
         if state is None or idle_at(state) <= self.now:
             self._execute("DELETE FROM states WHERE key = ?", (key.decode(),))
         else:
-            row = key.decode(), pack(state), idle_at(state)
-            self._execute("INSERT OR REPLACE INTO states VALUES (?, ?, ?)", row)
+            # An existing row keeps its `due`, so that a charge writes one page and no index.
+            self._execute(
+                "INSERT INTO states VALUES (:key, :state, :idle_at, :idle_at)"
+                " ON CONFLICT (key) DO UPDATE SET state = :state, idle_at = :idle_at",
+                {"key": key.decode(), "state": pack(state), "idle_at": idle_at(state)},
+            )
 
     def sweep(self, most: int) -> None:
-        """Delete states that hold nothing, whichever guard wrote them."""
-        due = self._execute("SELECT key FROM states WHERE idle_at <= ? LIMIT ?", (self.now, most))
-        for key in due.fetchall():
-            self._execute("DELETE FROM states WHERE key = ?", key)
+        """Delete the states that are due, of any guard, or put off those charged since."""
+        due = "SELECT key, idle_at FROM states WHERE due <= ? LIMIT ?"
+        for key, idle in self._execute(due, (self.now, most)).fetchall():
+            if idle <= self.now:
+                self._execute("DELETE FROM states WHERE key = ?", (key,))
+            else:
+                self._execute("UPDATE states SET due = idle_at WHERE key = ?", (key,))
 
     def issue(self, ticket: str, seconds: float, caller: str) -> None:
         name, owner = self._name, hashed(caller).decode()

@@ -1,0 +1,73 @@
+"""`mcpguard usage`."""
+
+import asyncio
+import json
+
+import pytest
+
+from mcpguard import Guard
+
+STORAGE = "--storage", "sqlite:///counts.db"
+
+
+@pytest.fixture
+def used(run, policy):
+    """A policy, under which `ann` has rebooted VM 105 twice."""
+    day = {"window": "day"}
+    path = policy(
+        {
+            "reboot": {"limits": [{"max": 3, **day}, {"max": 2, "per": "args.vmid", **day}]},
+            "get_*": {"rate_limit": "5/second"},
+        },
+        all_tools={"limits": [{"max": 100, "scope": "global", **day}]},
+    )
+
+    async def spend():
+        async with Guard.from_file(path, storage=STORAGE[1], name="lab") as guard:
+            for _ in range(2):
+                assert await guard.authorize("reboot", {"vmid": 105}, caller="ann")
+
+    asyncio.run(spend())
+    return lambda *more: run("usage", path, *STORAGE, "--name", "lab", "--caller", "ann", *more)
+
+
+def left(result):
+    assert result.exit_code == 0
+    return [(row["tool"], row["remaining"], row["max"]) for row in json.loads(result.stdout)]
+
+
+def test_it_shows_every_count_that_it_can_name_and_says_how_to_see_the_rest(used):
+    assert left(used("--json")) == [("reboot", 1, 3), ("*", 98, 100)]
+    result = used()
+    heading, reboot, _ = result.stdout.splitlines()
+    assert heading.split() == ["TOOL", "LEFT", "FULL", "IN", "RULE"]
+    assert reboot.startswith("reboot  1 of 3 ")
+    assert "args.vmid" in result.stderr
+    assert "get_*" in result.stderr
+
+
+def test_it_shows_and_resets_one_calls_counts(used):
+    call = "reboot", '{"vmid": 105}', "--json"
+    assert [row[1] for row in left(used(*call))] == [1, 0, 98]
+    result = used(*call, "--reset")
+    assert [row[1] for row in left(result)] == [3, 2, 98]
+    assert "--shared" in result.stderr
+    assert [row[1] for row in left(used(*call, "--reset", "--shared"))] == [3, 2, 100]
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        (["--shared"], "needs --reset"),
+        (["reboot", "[]"], "JSON object"),
+        (["reboot", '{"vm": 1}'], "args.vmid"),
+        (["--caller", ""], "caller"),
+        (["--storage", "memory://"], "in memory"),
+        (["--storage", "sqlite:///count.db"], "does not exist"),
+        (["--storage", "sqlite:///policy.json"], "unavailable"),
+        (["--storage", "counts.db"], "sqlite:///counts.db"),
+    ],
+)
+def test_misuse_and_failure_exit_2_with_the_cause(used, more, message):
+    result = used(*more)
+    assert (result.exit_code, message in result.stderr) == (2, True)
