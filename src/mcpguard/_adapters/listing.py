@@ -34,7 +34,9 @@ def schemas_in(listing: Json) -> dict[str, Schema]:
 def offer(wrap: Wrap, caller: str | None, route: Route, name: str, schema: Schema) -> Schema | None:
     """The schema to list for a tool, or None if the tool is hidden."""
     wrap.advice.see_tool(name, schema, route.decorated)
-    return wrap.engine.offer(name, schema, caller, route)
+    offered = wrap.engine.offer(name, schema, caller, route)
+    wrap.shown.note(name, schema, caller, route, offered)
+    return offered
 
 
 def filtered(

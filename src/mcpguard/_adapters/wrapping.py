@@ -10,6 +10,7 @@ from .._engine.engine import Engine
 from .._values import Caller, PolicyError
 from .advice import Advice
 from .rounds import Rounds
+from .shown import Shown
 
 _MARK = "__mcpguard_wraps__"
 
@@ -20,6 +21,7 @@ class Wrap:
     handlers: Handlers
     rounds: Rounds
     advice: Advice
+    shown: Shown
     caller: str | Caller | Callable[[Any], object] | None
     server: str | None
     raises: bool

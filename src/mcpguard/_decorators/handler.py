@@ -114,6 +114,7 @@ def _guarding(handler: Handler) -> Function:
 
         arguments = signature.arguments(args, kwargs)
         if not SCALARS.issuperset(map(type, arguments.values())):
+            await engine.catch_up()
             reads = engine.policy.plan(tool, route.decorated).reads
             args, kwargs = signature.mapped(args, kwargs, detached, only=reads)
             arguments = signature.arguments(args, kwargs)

@@ -1,6 +1,7 @@
 """Starts a task that outlives the call which needs it. anyio has no such thing, by design."""
 
 import asyncio
+import contextlib
 import contextvars
 import functools
 import math
@@ -14,13 +15,14 @@ T = TypeVar("T")
 GRACE_SECONDS = 0.25
 """How long cancelled work has to tidy up and tell the server, before it is left to itself."""
 
+Work = Callable[[], Coroutine[object, object, None]]
+Spawner = Callable[[Work], None]
+
 _tasks: set[asyncio.Task[None]] = set()  # the loop itself holds its tasks only weakly
 _scopes = contextvars.ContextVar[tuple[anyio.CancelScope, ...]]("apart", default=())
 
 
-def spawn(
-    work: Callable[[], Coroutine[object, object, None]], context: contextvars.Context
-) -> None:
+def spawn(work: Work, context: contextvars.Context) -> None:
     """`work` must not raise. It is cancelled when the event loop ends."""
     try:
         loop = asyncio.get_running_loop()
@@ -80,3 +82,20 @@ class Apart(Generic[T]):
             self._error = error
         finally:
             self.ended.set()
+
+
+def spawner() -> Spawner:
+    """A way for any thread to start a task on the loop that runs now, for as long as it runs."""
+    call_soon: Callable[..., object]
+    try:
+        call_soon = asyncio.get_running_loop().call_soon_threadsafe
+    except RuntimeError:
+        import trio
+
+        call_soon = trio.lowlevel.current_trio_token().run_sync_soon
+
+    def spawn_there(work: Work) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has ended
+            call_soon(spawn, work, contextvars.Context())
+
+    return spawn_there

@@ -52,6 +52,7 @@ def guard_group(group: Any, wrap: Wrap) -> None:
         def send(_: object = None) -> Any:
             return base.call_tool(self, name, arguments, *args, **kwargs)
 
+        await wrap.engine.catch_up()
         tool = base.tools.fget(self).get(name) if isinstance(name, str) else None
         if tool is not None and outbound.tools([tool]):
             return await send()

@@ -91,7 +91,8 @@ class Outbound(Connection):
         request = Request({"arguments": arguments}, name, self.caller(), self.route())
         return _model(await wire.call_tool(self._wrap, request.refused(refusal), sending))
 
-    def listed(self, page: Json) -> Json:
+    async def listed(self, page: Json) -> Json:
+        await self._wrap.engine.catch_up()
         self._schemas |= listing.schemas_in(page)
         for tool in listing.tools_in(page):
             self._output_schemas[tool["name"]] = listing.output_schema_of(tool)

@@ -47,7 +47,7 @@ def _guard_dispatcher(session: Any, outbound: Outbound) -> None:
             modern = wire.is_modern(session.protocol_version)
             return await outbound.call(params, lambda p: inner(method, p, *args, **kwargs), modern)
         result = await inner(method, params, *args, **kwargs)
-        return outbound.listed(result) if method == "tools/list" else result
+        return await outbound.listed(result) if method == "tools/list" else result
 
     session._dispatcher.send_raw_request = send_raw_request
 
@@ -72,7 +72,7 @@ def _guard_send_request(session: Any, outbound: Outbound) -> None:
         else:
             result = await inner(request, result_type, *args, **kwargs)
             if data.get("method") == "tools/list":
-                result = outbound.listed(wire.dumped(result))
+                result = await outbound.listed(wire.dumped(result))
         return result_type.model_validate(result) if isinstance(result, dict) else result
 
     session.send_request = send_request

@@ -107,6 +107,7 @@ class _FastMCP(Served):
         return ToolResult(decision.message, meta=wire.refused(decision)["_meta"], is_error=True)
 
     async def offered(self, tools: Iterable[Any]) -> list[Any]:
+        await self.engine.catch_up()
         kept, caller = [], await self.asker(current_request())
         for tool in tools:
             decorated = self.engine.policy.decorated

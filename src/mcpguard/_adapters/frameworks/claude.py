@@ -62,6 +62,7 @@ class _Hook:
         engine, full_name = self.wrap.engine, event["tool_name"]
         if not full_name.startswith("mcp__"):
             return {}
+        await engine.catch_up()
         tools, configs = _readings(full_name, self.options)
         tool = tools[0] if len(tools) == 1 else full_name
         fault = None

@@ -55,6 +55,7 @@ def guard_client(client: Any, wrap: Wrap) -> None:
         loader = copy.copy(self)
         loader.tool_interceptors = [functools.partial(intercept_last, self)]
         tools = await base.get_tools(loader, server_name=server_name, **kwargs)
+        await wrap.engine.catch_up()
         prefix = f"{server_name}_" if self.tool_name_prefix else ""
         for tool in tools:
             tool.args_schema = outbound(server_name).offer(

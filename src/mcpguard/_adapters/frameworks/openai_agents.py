@@ -41,6 +41,7 @@ def guard_server(server: Any, wrap: Wrap) -> None:
         return None if tools is None else offer(tools)
 
     async def list_tools(self: Any, *args: Any, **kwargs: Any) -> Any:
+        await wrap.engine.catch_up()
         return offer(await base.list_tools(self, *args, **kwargs))
 
     async def call_tool(

@@ -19,6 +19,7 @@ def guard_toolset(toolset: Any, wrap: Wrap) -> None:
 
     async def get_tools(self: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
         # The list may come from a cache or from `tools=`, and so not by way of the client.
+        await wrap.engine.catch_up()
         offered = {}
         for name, tool in (await base.get_tools(self, *args, **kwargs)).items():
             schema = outbound.offer(name, tool.tool_def.parameters_json_schema)
