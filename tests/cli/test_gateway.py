@@ -11,10 +11,11 @@ import anyio
 import mcp
 import pytest
 
+from cli import puppet
+from cli.hosts import MCPGUARD, call, on_stdio, verdict
 from cli.upstream import COMMAND, over_http
 from support import needs_mcp2
 
-MCPGUARD = [sys.executable, "-c", "from mcpguard._cli import main; main()"]
 TIME = os.environ.get("MCP_SERVER_TIME")
 ERAS = {"legacy": "2025-11-25", "auto": "2026-07-28"}
 
@@ -51,7 +52,11 @@ def ask(process, method, params):
 
 
 async def listed(client):
-    return [tool.name for tool in (await client.session.list_tools()).tools]
+    pages = [await client.session.list_tools()]
+    while cursor := pages[-1].next_cursor:
+        params = mcp.types.PaginatedRequestParams(cursor=cursor)
+        pages.append(await client.session.list_tools(params=params))
+    return [tool.name for page in pages for tool in page.tools]
 
 
 async def refused(client, tool, arguments=None):
@@ -234,9 +239,65 @@ def test_a_policy_that_does_not_load(run, policy):
     assert result.exit_code == 2 and "tols" in result.stderr
 
 
-def test_without_the_extra(policy):
-    code = "import sys; sys.modules['fastmcp'] = None; " + MCPGUARD[-1]
-    command = [sys.executable, "-c", code, "gateway", policy({}), "--", "x"]
-    done = subprocess.run(command, capture_output=True, text=True)
+def test_only_the_proxy_needs_the_extra_and_the_relay_needs_no_sdk(policy, diary):
+    code = "import sys; sys.modules.update(fastmcp=None, mcp=None); " + MCPGUARD[-1]
+    command = [sys.executable, "-c", code, "gateway", policy({"get_a": {}})]
+    with on_stdio([*command, "--", *puppet.command(diary)]) as host:
+        assert verdict(host.ask(call(1))) == "ran"
+    with on_stdio([*command, "--", *puppet.command(diary, "new")]) as host:
+        assert host.open()["error"]["code"] == -32022
+        host.leave()
+        assert 'pip install ".[gateway]"' in host.said()
+    done = subprocess.run([*command, "--port", "0", "--", "x"], capture_output=True, text=True)
     (line,) = done.stderr.splitlines()
     assert done.returncode == 2 and 'pip install ".[gateway]"' in line
+
+
+ASKING_SERVER = """
+from mcp.server.mcpserver import Context, MCPServer
+
+server = MCPServer("asks")
+
+@server.tool()
+async def roots(context: Context) -> str:
+    await context.info("a line for one client")
+    return str([str(root.uri) for root in (await context.session.list_roots()).roots])
+
+server.run()
+"""
+
+
+@needs_mcp2
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+async def test_roots_and_logs_reach_a_client_of_its_own_and_none_that_shares(policy, tmp_path):
+    path, logged, asked = policy({"roots": {}, "get_a": {}}), [], []
+
+    async def log(params):
+        logged.append(params.data)
+
+    def client(target, root):
+        async def roots(context):
+            asked.append(root)
+            return mcp.types.ListRootsResult(roots=[mcp.types.Root(uri=root)])
+
+        return mcp.Client(target, mode="legacy", list_roots_callback=roots, logging_callback=log)
+
+    name, *args = *MCPGUARD, "gateway", path, "--", sys.executable, "-c", ASKING_SERVER
+    own = mcp.StdioServerParameters(command=name, args=args, env=dict(os.environ))
+    with open(tmp_path / "log", "w") as stderr:
+        async with client(mcp.stdio_client(own, stderr), "file:///own") as alone:
+            assert (await alone.call_tool("roots")).content[0].text == "['file:///own']"
+    with http_gateway(path, "--", sys.executable, "-c", ASKING_SERVER) as url:
+        async with client(url, "file:///first") as first, client(url, "file:///second") as second:
+            assert (await first.call_tool("roots")).is_error
+            assert (await second.call_tool("roots")).is_error
+    assert (asked, logged) == (["file:///own"], ["a line for one client"])
+
+
+@needs_mcp2
+@pytest.mark.parametrize("behaviour", ["brittle", "odd"])
+async def test_a_shared_server_that_is_old_or_has_an_odd_schema(policy, diary, behaviour):
+    with http_gateway(policy({"get_a": {}}), "--", *puppet.command(diary, behaviour)) as url:
+        async with mcp.Client(url) as client:
+            assert await listed(client) == ["get_a"]
+            assert not await refused(client, "get_a")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from advisor.catalogs import tool
+from cli import puppet
 from cli.upstream import COMMAND, over_http
 
 SECRET = "s3cr3t-t0ken"
@@ -28,6 +29,14 @@ def one_line(result):
 def test_a_command_gets_the_environment_and_every_page_is_read(run, monkeypatch):
     monkeypatch.setenv("UPSTREAM_TOOL", "add_b")
     assert names(run("scan", "--json", "--", *COMMAND, "sound")) == ["get_a", "add_b"]
+
+
+@pytest.mark.parametrize("behaviour", ["brittle", "silent", "new"])
+def test_a_server_of_one_era(run, diary, behaviour):
+    listed = ["get_a", "delete_a"]
+    assert names(run("scan", "--json", "--", *puppet.command(diary, behaviour))) == listed
+    with puppet.over_http(diary, behaviour) as server:
+        assert names(run("scan", "--json", "--url", server.url)) == listed
 
 
 def test_a_url_gets_the_headers(run):

@@ -1,6 +1,8 @@
 """The commands: their options, their output and their exit codes."""
 
+import contextlib
 import json
+import logging
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -18,22 +20,31 @@ from .._advisor.draft import draft
 from .._advisor.lint import lint_alone
 from .._advisor.risk import assess
 from .._advisor.survey import is_barred
-from .._guard import Guard
+from .._conditions import words
 from .._rules.access import Allow
 from .._rules.limits import Limit
 from .._rules.validate import ValidateOwn
-from .._text import printable
+from .._text import MASK, printable
 from .._values import PolicyError
+from . import host
+from .gateway.approver import ApproverCommand
+from .gateway.console import Console
+from .gateway.judge import Judge
+from .gateway.serve import report_reloads, serve
+from .loading import PolicyName, lines_of, or_failure, policy_argument
 from .output import Failure, echo
 from .source import Source, describe, with_source
 from .usage import show_usage
 
-_POLICY = click.argument("policy", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 _NO_SOURCE = "name a server with --tools FILE, --url URL or -- COMMAND"
 _WRITERS: dict[str, Callable[[Any], str]] = {
     ".json": lambda policy: json.dumps(policy, indent=2) + "\n",
     **dict.fromkeys((".yaml", ".yml"), lambda policy: yaml.safe_dump(policy, sort_keys=False)),
 }
+
+
+def _caller(text: str) -> str:
+    return words.text(text)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -61,34 +72,38 @@ def scan(source: Source, as_json: bool, output: Path | None, force: bool) -> Non
         _print_table(rows)
     if output:
         _write_draft(tools, output, force)
+    if output and not source.file:
+        _print_configuration(output, source)
 
 
 @main.command()
-@_POLICY
+@policy_argument
 @with_source
-def lint(policy: Path, source: Source) -> None:
+def lint(policy: PolicyName, source: Source) -> None:
     """Find a policy's mistakes and gaps. Exits 1 if there are any."""
     try:
-        guard = Guard.from_file(policy)
+        guard = policy.load()
     except PolicyError as error:
-        echo(_lines(error))
+        echo(lines_of(error))
         sys.exit(1)
     findings = guard.lint(source.tools()) if source else lint_alone(guard._engine.policy)
     for found in findings:
         echo(f"{found} [{found.code}]")
-    summary = f"{len(findings) or 'No'} finding{'s' * (len(findings) != 1)}."
-    echo(summary + " Name a server to check the rules against its tools." * (not source))
+    summary = "1 finding." if len(findings) == 1 else f"{len(findings) or 'No'} findings."
+    echo(summary if source else f"{summary} Name a server to check the rules against its tools.")
     sys.exit(bool(findings))
 
 
 @main.command()
-@_POLICY
+@policy_argument
 @click.argument("tool")
 @click.argument("arguments", metavar="[JSON]", default="{}")
 @click.option("--tools", "file", type=Path, metavar="FILE", help="A saved tools/list, for schemas.")
-def explain(policy: Path, tool: str, arguments: str, file: Path | None) -> None:
+def explain(policy: PolicyName, tool: str, arguments: str, file: Path | None) -> None:
     """Show the verdict on one call. Exits 1 unless it is allowed."""
-    guard, given = _load(policy), _json_object(arguments)
+    with or_failure():
+        guard = policy.rules_only()
+    given = _json_object(arguments)
     plan, notes = guard._engine.policy.plan(tool), []
     if file:
         schema = next((t.schema for t in read_tools(Source(file).tools()) if t.name == tool), None)
@@ -101,7 +116,8 @@ def explain(policy: Path, tool: str, arguments: str, file: Path | None) -> None:
     decision = anyio.run(lambda: guard.authorize(tool, given, schema=schema, dry_run=True))
     listing = (rule.where for _, rule in plan.attached if isinstance(rule, Allow))
     facts = [("Verdict", decision.code), ("Rule", decision.rule or next(listing, "default"))]
-    facts += [("Message", decision.message)] * (not decision)
+    if not decision:
+        facts.append(("Message", decision.message))
     facts += [("Limit", _limit(rule)) for rule in plan.rules(Limit)] or [("Limit", "none")]
     for label, text in facts + notes:
         echo(f"{label + ':':9}{printable(text)}", 9)
@@ -109,24 +125,44 @@ def explain(policy: Path, tool: str, arguments: str, file: Path | None) -> None:
 
 
 @main.command()
-@_POLICY
+@policy_argument
 @click.option("--port", type=click.IntRange(0, 65535), help="Serve HTTP on 127.0.0.1, not stdio.")
-@click.option("--storage", default="memory://", metavar="URI", help="Where counts live.")
+@click.option("--storage", metavar="URI", help="Where counts live, such as sqlite:///FILE.")
+@click.option("--name", metavar="NAME", help="The namespace of the counts in that storage.")
+@click.option("--caller", type=_caller, metavar="NAME", help="Who makes the calls (anonymous).")
+@click.option("--server", metavar="NAME", help="The name by which rules know this server.")
 @click.option("--audit", type=Path, metavar="FILE", help="Log every call, as JSON Lines.")
+@click.option(
+    "--audit-arg", "audit_args", multiple=True, metavar="PATH", help="Log this value too."
+)
 @click.option("--shadow", is_flag=True, help="Log what would be refused, and refuse nothing.")
+@click.option("--approver-cmd", metavar="CMD", help="A program that approves calls, by exit code.")
 @partial(with_source, live=True)
-def gateway(policy: Path, source: Source, port: int | None, **options: Any) -> None:
-    """Serve another server's tools behind a policy."""
-    try:
-        from .gateway import Watcher, serve
-    except ImportError:
-        raise Failure('the gateway needs FastMCP 4: pip install ".[gateway]" in a clone') from None
-    watcher = Watcher(policy)  # first, so that it sees an edit made while the policy loads
-    serve(_load(policy, **options), watcher, source, port)
+def gateway(
+    policy: PolicyName,
+    source: Source,
+    port: int | None,
+    caller: str | None,
+    server: str | None,
+    **flags: Any,
+) -> None:
+    """Relay to another server, and judge its tool calls by a policy."""
+    options, console = _guard_options(policy, **flags), Console(source)
+    logging.basicConfig(handlers=[console], force=True)
+    # Stdout is the protocol's, and a validator of the operator's may print.
+    with contextlib.redirect_stdout(sys.stderr):
+        with or_failure():
+            if "approver_cmd" in options:
+                command = ApproverCommand(options.pop("approver_cmd"), console.say)
+                options["approver"] = command.approve
+            guard = policy.load(watch=True, **options)
+            judge = Judge(guard, caller, server, source.is_local)
+        report_reloads(guard, policy.path, console.say)
+        serve(guard, judge, source, console.say, port)
 
 
 @main.command()
-@_POLICY
+@policy_argument
 @click.argument("tool", required=False)
 @click.argument("arguments", metavar="[JSON]", required=False)
 @click.option("--storage", metavar="URI", help="Where the counts live: SQLite or Redis.")
@@ -136,7 +172,7 @@ def gateway(policy: Path, source: Source, port: int | None, **options: Any) -> N
 @click.option("--reset", is_flag=True, help="Give back what is spent.")
 @click.option("--shared", is_flag=True, help="With --reset: of global counts too.")
 def usage(
-    policy: Path,
+    policy: PolicyName,
     tool: str | None,
     arguments: str | None,
     storage: str | None,
@@ -147,16 +183,19 @@ def usage(
     if options["shared"] and not options["reset"]:
         raise click.UsageError("--shared needs --reset")
     given = None if arguments is None else _json_object(arguments)
-    place = {"storage": storage, "name": name}
-    guard = _load(policy, **{key: value for key, value in place.items() if value is not None})
+    place = _guard_options(policy, storage=storage, name=name)
+    with or_failure():
+        guard = policy.load(**place)
     anyio.run(partial(show_usage, guard, tool, given, **options))
 
 
-def _load(policy: Path, **options: Any) -> Guard:
-    try:
-        return Guard.from_file(policy, **options)
-    except (ValueError, ImportError, OSError) as error:
-        raise Failure(_lines(error)) from None
+def _guard_options(policy: PolicyName, **flags: Any) -> dict[str, Any]:
+    """The flags that were given."""
+    options = {name: value for name, value in flags.items() if value not in (None, False, ())}
+    if options and policy.variable:
+        flag = next(iter(options)).replace("_", "-").replace("args", "arg")
+        raise click.UsageError(f"--{flag} would change the Guard; set that in {policy.path.name}")
+    return options
 
 
 def _json_object(text: str) -> dict[str, Any]:
@@ -174,7 +213,7 @@ def _write_draft(tools: list[Tool], output: Path, force: bool) -> None:
         with output.open("w" if force else "x", encoding="utf-8") as file:
             file.write(_WRITERS[output.suffix.lower()](policy))
     except OSError as error:
-        hint = "; --force replaces it" * isinstance(error, FileExistsError)
+        hint = "; --force replaces it" if isinstance(error, FileExistsError) else ""
         raise Failure(printable(f"{output}: {describe(error)}{hint}")) from None
     for name, why in left_out.items():
         echo(f"Review '{name}': left out, as {why}.", err=True)
@@ -185,6 +224,13 @@ def _write_draft(tools: list[Tool], output: Path, force: bool) -> None:
         f"{len(policy['tools'])} listed, {len(policy['hide'])} hidden, {len(left_out)} left out"
     )
     echo(printable(f"Wrote {output}: {counts}."), err=True)
+
+
+def _print_configuration(policy: Path, source: Source) -> None:
+    text = host.configuration(policy, source)
+    caveat = f", and your values in place of {MASK}" if MASK in text else ""
+    echo(f"To use it, put this in your host's configuration{caveat}:", err=True)
+    click.echo(text, err=True)
 
 
 def _print_table(rows: list[dict[str, Any]]) -> None:
@@ -206,10 +252,10 @@ def _print_table(rows: list[dict[str, Any]]) -> None:
 
 def _limit(rule: Limit) -> str:
     parts = [f"{rule.meter}", f"scope {rule.scope}"]
-    parts += [f"counter {rule.counter}"] * bool(rule.counter)
-    parts += [f"cost {rule.cost}"] * (rule.cost != 1) + [f"for each {rule.per}"] * bool(rule.per)
+    if rule.counter:
+        parts.append(f"counter {rule.counter}")
+    if rule.cost != 1:
+        parts.append(f"cost {rule.cost}")
+    if rule.per:
+        parts.append(f"for each {rule.per}")
     return f"{', '.join(parts)} ({rule.where})"
-
-
-def _lines(error: Exception) -> str:
-    return "\n".join(map(printable, str(error).split("\n")))

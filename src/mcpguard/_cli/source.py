@@ -1,35 +1,31 @@
-"""Gets a server's tools, from a file, a URL or a command. Every failure becomes one line."""
+"""The server that a command names: a saved list, a URL or a command. A failure is one line."""
 
+import asyncio
 import contextlib
 import functools
-import importlib
+import ipaddress
 import json
-import logging
-import os
 import re
-import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 from urllib.parse import urlsplit
 
-import anyio
 import click
-import pydantic
 
 from .._advisor.catalog import read_tools
 from .._text import MASK, printable
 from .output import Failure
-
-MAX_PAGES = 1_000
+from .transports.messages import Listener, RpcError, Say, SchemaFor, Server, Unreachable
+from .transports.process import Process
+from .transports.visit import visiting
 
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([ -~]*?) *", re.ASCII)
-_WORDINGS = {
-    TimeoutError: "",
-    anyio.BrokenResourceError: "Connection closed",
-    pydantic.ValidationError: "its answer is not a valid MCP message",
-}
+
+
+def _quiet(text: str) -> None:
+    """For a session whose failure is reported in one line."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,14 +39,42 @@ class Source:
     def __bool__(self) -> bool:
         return bool(self.file or self.url or self.command)
 
+    @property
+    def is_local(self) -> bool:
+        return self.url is None or is_loopback(self.url)
+
     def tools(self) -> Any:
         """The whole tool list, in a form that `read_tools` is known to accept."""
         try:
-            listing = self._load(self.file) if self.file else self._fetch()
+            listing = self._load(self.file) if self.file else asyncio.run(self.fetch())
             read_tools(listing)
         except (OSError, ValueError, RecursionError) as error:
             raise Failure(self.safe(f"{self.file or 'the server'}: {describe(error)}")) from None
         return listing
+
+    async def fetch(self) -> list[object]:
+        try:
+            async with visiting(self.connect) as visit, asyncio.timeout(self.timeout):
+                return await visit.tools()
+        except (Unreachable, RpcError, TimeoutError) as error:
+            raise self.unreachable(describe(error)) from None
+
+    def connect(
+        self, listener: Listener, say: Say = _quiet, schema_for: SchemaFor | None = None
+    ) -> Server:
+        if self.url is None:
+            return Process(self.command, listener, say, self.timeout)
+        # Here, so that a stdio server does not wait for the HTTP client to be imported.
+        from .transports.endpoint import Endpoint
+        from .transports.remote import Remote
+
+        return Remote(Endpoint(self.url, self.headers, self.timeout), listener, say, schema_for)
+
+    def unreachable(self, cause: str) -> Failure:
+        """Without a cause, the time has run out."""
+        where = self.command[0] if self.command else urlsplit(self.url or "").hostname
+        cause = cause or f"no valid answer in {self.timeout:g} s"
+        return Failure(self.safe(f"cannot list the tools of {where}: {cause}"))
 
     def safe(self, text: str, limit: int | None = 1_000) -> str:
         """One printable line, without the credentials that headers and URLs carry."""
@@ -68,75 +92,23 @@ class Source:
         saved = json.loads(file.read_bytes())
         return saved.get("result", saved) if isinstance(saved, dict) else saved
 
-    def _fetch(self) -> list[Any]:
-        # The SDK logs tracebacks for what we report in a line.
-        logging.basicConfig(handlers=[logging.NullHandler()])
-        with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as stderr:
-            try:
-                return anyio.run(self._pages, stderr)
-            except Exception as error:
-                cause = describe(error) or f"no valid answer in {self.timeout:g} s"
-                stderr.seek(max(0, os.fstat(stderr.fileno()).st_size - 4_096))
-                said = [f"; it last said: {x}" for x in stderr.read().strip().splitlines()[-1:]]
-        where = self.command[0] if self.command else urlsplit(self.url or "").hostname
-        raise Failure(self.safe(f"cannot list the tools of {where}: {cause}{''.join(said)}"))
-
-    async def _pages(self, stderr: TextIO) -> list[Any]:
-        from mcp.types import PaginatedRequestParams
-
-        tools: list[Any] = []
-        with anyio.fail_after(self.timeout):
-            async with self._session(stderr) as session:
-                params = None
-                for _ in range(MAX_PAGES):
-                    page = (await session.list_tools(params=params)).model_dump(by_alias=True)
-                    tools += page["tools"]
-                    if not page["nextCursor"]:
-                        return tools
-                    params = PaginatedRequestParams(cursor=page["nextCursor"])
-        raise ValueError(f"the list goes on past {MAX_PAGES:,} pages")
-
-    @contextlib.asynccontextmanager
-    async def _session(self, stderr: TextIO) -> AsyncIterator[Any]:
-        import mcp
-        from mcp.client.streamable_http import streamable_http_client
-
-        modern = hasattr(mcp, "Client")  # mcp 2, which speaks both protocol eras
-        async with contextlib.AsyncExitStack() as stack:
-            enter = stack.enter_async_context
-            if self.url:
-                http = importlib.import_module("httpx2" if modern else "httpx")
-                options = {"timeout": None, "event_hooks": {"response": [_check_status]}}
-                client = await enter(http.AsyncClient(headers=self.headers, **options))
-                transport = streamable_http_client(self.url, http_client=client)
-            else:
-                name, *args = self.command
-                server = mcp.StdioServerParameters(command=name, args=args, env=dict(os.environ))
-                transport = mcp.stdio_client(server, stderr)
-            if modern:
-                yield (await enter(mcp.Client(transport))).session
-            else:
-                session = await enter(mcp.ClientSession(*(await enter(transport))[:2]))
-                await session.initialize()
-                yield session
-
-
-async def _check_status(response: Any) -> None:
-    """mcp 2 would report these without their number."""
-    status = response.status_code
-    if response.request.method == "POST" and (status in (401, 403) or status > 500):
-        raise ValueError(f"HTTP {status} {response.reason_phrase}")
-
 
 def describe(error: BaseException) -> str:
     """The first line of the first cause. Empty for a time-out."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    for kind, text in _WORDINGS.items():
-        if isinstance(error, kind):
-            return text
+    if isinstance(error, TimeoutError):
+        return ""
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
     return text.partition("\n")[0]
+
+
+def is_loopback(url: str) -> bool:
+    try:
+        host = urlsplit(url).hostname or ""
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 def _url(text: str) -> str:

@@ -1,0 +1,83 @@
+"""Joins the relay to the guard's engine. It holds no rule."""
+
+from collections.abc import Awaitable, Callable
+
+from ..._adapters import elicit, listing, wire
+from ..._adapters.request import Request
+from ..._conditions.paths import Schema
+from ..._engine.approvals import Question
+from ..._engine.check import Check
+from ..._engine.route import ANONYMOUS, Connection, Route
+from ..._guard import Guard
+from ..._values import Call
+from ..transports.eras import CAPABILITIES
+from ..transports.messages import Json, part
+from .exchange import Exchange
+
+
+class Judge:
+    def __init__(self, guard: Guard, caller: str | None, server: str | None, local: bool) -> None:
+        """`local` is whether the server sees this machine's files, and so its symbolic links.
+        Raises PolicyError."""
+        self._caller, self._local = ANONYMOUS if caller is None else caller, local
+        self._wrap = guard._wrap(self._caller, server=server)
+
+    def on_list_change(self, notify: Callable[[], None]) -> None:
+        """`notify` is called on whichever thread reloads the policy."""
+        self._wrap.shown.on_change = notify
+
+    async def answer(self, exchange: Exchange) -> Json:
+        """The result for a call or a list. Raises RpcError for an error."""
+        if exchange.request["method"] == "tools/list":
+            page = await exchange.send(exchange.params)
+            await self._wrap.engine.catch_up()
+            return listing.filtered(self._wrap, self._caller, self._route(Connection()), page)
+
+        def send(params: Json, check: Check) -> Awaitable[Json]:
+            return exchange.send(params)
+
+        params, route = exchange.params, self._route(_Client(exchange))
+        request = Request(params, params.get("name"), self._caller, route, exchange.modern)
+        result: Json = await wire.call_tool(self._wrap, request, send)
+        return result
+
+    def _route(self, connection: Connection) -> Route:
+        return Route(connection, self._local, server=self._wrap.server)
+
+
+class _Client(Connection):
+    is_remote = True
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+
+    async def schema(self, tool: str) -> Schema | None:
+        definition = await self._exchange.tool(tool)
+        return None if definition is None else part(definition, "inputSchema")
+
+    async def output_schema(self, tool: str) -> Schema | None:
+        return listing.output_schema_of(await self._exchange.tool(tool))
+
+    def on_late_answer(self, notify: Callable[[], None]) -> None:
+        self._exchange.on_late_answer(notify)
+
+    def session(self) -> str | None:
+        session = self._exchange.session
+        return None if self._exchange.modern or session.hello is None else session.name
+
+    async def ask(self, call: Call, timeout: float | None) -> bool | None:
+        exchange = self._exchange
+        if exchange.modern:
+            if _shows_forms(part(exchange.envelope, CAPABILITIES)):
+                raise Question(call, timeout)
+            return None
+        if not _shows_forms(part(exchange.session.hello, "capabilities")):
+            return None
+        form = {"mode": "form", "message": elicit.message(call), "requestedSchema": elicit.FORM}
+        return elicit.is_yes(await exchange.ask_client("elicitation/create", form))
+
+
+def _shows_forms(capabilities: Json) -> bool:
+    """A client that names neither mode has forms only."""
+    modes = capabilities.get("elicitation")
+    return isinstance(modes, dict) and (modes.get("form") is not None or modes.get("url") is None)

@@ -1,0 +1,80 @@
+"""How FastMCP's proxy is set up. Only `proxy` imports this, and only once it is needed."""
+
+import logging
+import secrets
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from fastmcp.client.transports import ClientTransport
+from fastmcp.server import create_proxy
+from fastmcp.server.providers.proxy import ProxyClient
+from mcp_types import Tool
+from mcp_types.methods import validate_server_result
+
+from ..._adapters.listing import tools_in
+from ..._adapters.wrapping import need
+from ..transports.messages import Json
+from .reply import AsgiMessage, AsgiSend, Reply
+
+KEY_HEADER = "x-mcpguard-key"
+
+
+class _Client(ProxyClient[ClientTransport]):
+    """The SDK rejects a whole list for one tool that it finds odd. This leaves that tool out."""
+
+    async def list_tools(self, *args: Any, **kwargs: Any) -> list[Tool]:
+        session = self.session  # not `self`, which serves one request, as the session may many
+        dispatcher = need(session, "_dispatcher")
+        send = partial(need(type(dispatcher), "send_raw_request"), dispatcher)
+
+        async def send_raw_request(method: str, *args: Any, **kwargs: Any) -> Json:
+            result: Json = await send(method, *args, **kwargs)
+            if method != "tools/list":
+                return result
+            version = session.protocol_version or ""
+            valid = [tool for tool in tools_in(result) if _is_valid(tool, result, version)]
+            return {**result, "tools": valid}
+
+        dispatcher.send_raw_request = send_raw_request
+        return await super().list_tools(*args, **kwargs)
+
+
+def _is_valid(tool: Json, page: Json, version: str) -> bool:
+    try:
+        validate_server_result("tools/list", version, {**page, "tools": [tool]})
+    except ValueError:
+        logging.getLogger(__name__).warning("left out the tool %r: it is malformed", tool["name"])
+        return False
+    return True
+
+
+def application(
+    transport: ClientTransport, key: str, *, new_era: bool, shared: bool
+) -> Callable[..., Awaitable[None]]:
+    fastmcp_log = logging.getLogger("fastmcp")  # on import, it set up tracebacks in colour
+    fastmcp_log.handlers, fastmcp_log.propagate = [], True
+    handlers = _nobodys_handlers() if shared else {}
+    mode = "auto" if new_era else "legacy"
+    client = _Client(transport, mode=mode, forward_incoming_headers=False, **handlers)
+    proxy = create_proxy(client, name="mcpguard", provider_error_strategy="raise")
+    app = proxy.http_app(path="/mcp")
+
+    async def locked(scope: AsgiMessage, receive: Any, send: AsgiSend) -> None:
+        given = dict(scope.get("headers", ())).get(KEY_HEADER.encode(), b"")
+        if scope["type"] == "lifespan" or secrets.compare_digest(given, key.encode()):
+            await app(scope, receive, send)  # type: ignore[arg-type]
+        else:
+            await Reply(send).whole(403)
+
+    return locked
+
+
+def _nobodys_handlers() -> dict[str, Any]:
+    """One process cannot say which client it means, so none gets its questions or its log."""
+
+    async def ignore(message: object) -> None:
+        pass
+
+    unanswered = dict.fromkeys(("roots", "sampling_handler", "elicitation_handler"))
+    return {**unanswered, "log_handler": ignore, "message_handler": ignore}

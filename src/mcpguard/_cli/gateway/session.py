@@ -1,0 +1,67 @@
+"""What the gateway itself keeps of one client's session, and has open in it."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from ..transports.messages import Json, Payload, RequestId, Tasks
+from .catalog import Catalog
+from .questions import Questions
+
+MAX_CANCELLED = 10_000
+
+Deliver = Callable[[Payload], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Road:
+    """The way that one message came. Over HTTP, each has a road of its own."""
+
+    to_server: Deliver
+    to_client: Deliver
+
+
+@dataclass
+class Cancelled:
+    """A request that nobody waits for, and that the server may yet answer."""
+
+    may_pass: bool
+    """Whether the client may see that answer."""
+    on_end: Callable[[], None] | None = None
+
+
+class Session:
+    def __init__(self, timeout: float, catalog: Catalog | None = None) -> None:
+        """Clients of the new era, whose sessions last for one request, can share a `catalog`."""
+        self.name = secrets.token_hex(12)
+        self.timeout = timeout
+        self.hello: Json | None = None
+        """The params of the client's `initialize`. The new era has none."""
+        self.catalog = catalog or Catalog()
+        self.questions = Questions()
+        self.awaited: dict[RequestId | None, asyncio.Future[Json]] = {}
+        """Requests at the server whose answers are for the gateway."""
+        self.cancelled: dict[RequestId | None, Cancelled] = {}
+        """Their ids stay in use, or an unfiltered list could pass for the answer to a ping."""
+        self.tasks = Tasks()
+
+    def give_up(self, request_id: RequestId, *, may_pass: bool) -> None:
+        self.cancelled[request_id] = Cancelled(may_pass)
+        if len(self.cancelled) > MAX_CANCELLED:  # most servers never answer these
+            del self.cancelled[next(iter(self.cancelled))]
+
+    def ended_late(self, request_id: RequestId | None) -> bool:
+        """The server is done with a cancelled request. Returns whether its answer may pass."""
+        cancelled = self.cancelled.pop(request_id)
+        if cancelled.on_end is not None:
+            cancelled.on_end()
+        return cancelled.may_pass
+
+    def send_later(self, deliver: Deliver, message: Json) -> None:
+        """For the last word of a task that has been cancelled, and so cannot wait."""
+
+        async def send() -> None:
+            await deliver(message)
+
+        self.tasks.start(send())

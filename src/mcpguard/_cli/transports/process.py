@@ -1,0 +1,159 @@
+"""A stdio server: started, written to without ever waiting for it, and started again if it dies."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Sequence
+
+from .child import Child
+from .eras import Handshake
+from .lines import CHUNK, Lines, Oversize
+from .messages import (
+    MAX_MESSAGE,
+    TOO_LARGE,
+    Json,
+    Listener,
+    Payload,
+    RequestId,
+    RpcError,
+    Say,
+    Tasks,
+    Unreachable,
+    cancelled_id,
+    decode,
+    encode,
+    id_in_scraps,
+    request_ids,
+    response_ids,
+    result_of,
+)
+from .stderr import Stderr
+
+
+class Process:
+    """A `Server`. Its owner sends one message at a time."""
+
+    def __init__(self, command: Sequence[str], listener: Listener, say: Say, timeout: float):
+        self._command, self._listener, self._say, self._timeout = command, listener, say, timeout
+        self._child: Child | None = None
+        self._stderr = Stderr(say)
+        self._handshake = Handshake()
+        self._unanswered: set[RequestId] = set()
+        self._replays: dict[RequestId | None, asyncio.Future[Json]] = {}
+        self._tasks = Tasks()
+        self._reading: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        try:
+            self._child = await Child.start(self._command)
+        except OSError as error:
+            raise Unreachable(os.strerror(error.errno or 0)) from None
+        self._reading = self._tasks.start(self._run(self._child))
+
+    async def send(self, payload: Payload) -> None:
+        requests = request_ids(payload)
+        try:
+            if self._child is None and requests:
+                await self._restart(payload)
+            self._handshake.note(payload)
+            if self._child is not None or requests:  # the rest was meant for the one that died
+                self._write(payload)
+        except Unreachable as error:
+            if not requests:
+                self._say(f"passed over a message: {error}")
+            for request_id in requests:
+                await self._listener.fail(request_id, str(error))
+        else:
+            self._unanswered.update(requests)
+            self._unanswered -= {cancelled_id(payload)}
+
+    async def close(self, patience: float) -> None:
+        child, self._child = self._child, None
+        if child is not None:
+            await child.end(patience)
+        if self._reading is not None:  # its last words are still on their way
+            await asyncio.wait([self._reading], timeout=1)
+        await self._tasks.cancel()
+        self._stderr.close()
+
+    async def _restart(self, before: Payload) -> None:
+        if self._reading is not None:  # until the old one's requests have been failed
+            await asyncio.wait([self._reading])
+        await self.start()
+        for message in self._handshake.replay(before):
+            self._write(message)
+            if "id" in message:
+                await self._await_replay(message["id"])
+
+    async def _await_replay(self, request_id: RequestId) -> None:
+        self._replays[request_id] = asyncio.get_running_loop().create_future()
+        try:
+            result_of(await asyncio.wait_for(self._replays[request_id], self._timeout))
+        except (TimeoutError, RpcError):
+            await self.close(patience=0)
+            raise Unreachable("it was started again, and did not accept the handshake") from None
+        finally:
+            del self._replays[request_id]
+
+    def _write(self, payload: Payload) -> None:
+        if self._child is None:
+            raise Unreachable("it has exited")
+        # To wait here would hold up every refusal, and hide that the client has gone.
+        if self._child.unread() > MAX_MESSAGE:
+            raise Unreachable("it has stopped reading its input")
+        self._child.write(encode(payload) + b"\n")
+
+    async def _run(self, child: Child) -> None:
+        copying = self._tasks.start(self._stderr.copy(child.stderr))
+        lines = Lines()
+        while True:
+            chunk = await child.stdout.read(CHUNK)
+            for line in lines.feed(chunk):
+                await self._hear(line)
+            if not chunk:
+                break
+        died = self._child is child
+        self._child = None
+        status = await child.end(patience=1)
+        await asyncio.wait([copying], timeout=1)
+        if died:
+            await self._mourn(f"it exited with status {status}{self._stderr.last_words()}")
+
+    async def _mourn(self, cause: str) -> None:
+        for replay in self._replays.values():
+            _resolve(replay, {})
+        unanswered, self._unanswered = self._unanswered, set()
+        await self._listener.exited(cause)
+        for request_id in unanswered:
+            await self._listener.fail(request_id, cause)
+
+    async def _hear(self, line: bytes | Oversize) -> None:
+        if isinstance(line, Oversize):
+            return await self._pass_over(line.start, line.end, TOO_LARGE)
+        payload = decode(line)
+        if payload is None:
+            if line.strip():
+                await self._pass_over(line, line, "a line is no JSON-RPC")
+            return
+        self._stderr.release()
+        answered = response_ids(payload)
+        if isinstance(payload, dict) and answered and answered[0] in self._replays:
+            return _resolve(self._replays[answered[0]], payload)
+        self._unanswered.difference_update(answered)
+        await self._listener.receive(payload)
+
+    async def _pass_over(self, start: bytes, end: bytes, why: str) -> None:
+        self._say(f"passed over the server's output, as {why}: {_excerpt(start)}")
+        request_id = id_in_scraps(start, end)
+        if request_id in self._unanswered and b'"method"' not in start[:64]:
+            self._unanswered.discard(request_id)
+            await self._listener.fail(request_id, why)
+
+
+def _resolve(future: asyncio.Future[Json], response: Json) -> None:
+    with contextlib.suppress(asyncio.InvalidStateError):
+        future.set_result(response)
+
+
+def _excerpt(line: bytes) -> str:
+    return line[:80].decode(errors="replace").strip()

@@ -1,0 +1,196 @@
+"""A JSON-RPC server that does what each message tells it to, and writes down what it gets.
+
+A message's `play` lists what to send in return: messages, or one of the acts in `Puppet.perform`.
+Without one, a request gets a plain answer. As a script it serves stdio, given its diary's path and
+a behaviour.
+"""
+
+import contextlib
+import http.server
+import json
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+VERSION = "io.modelcontextprotocol/protocolVersion"
+ZONE = {"type": "string", "x-mcp-header": "Zone"}
+TOOLS = [
+    {"name": "get_a", "inputSchema": {"type": "object", "properties": {"zone": ZONE}}, "x-new": 1},
+    {"name": "delete_a", "inputSchema": {"type": "object"}},
+]
+
+
+class Puppet:
+    def __init__(self, diary, behaviour="both"):
+        self.diary, self.behaviour = Path(diary), behaviour
+        self.first = True
+
+    def hear(self, payload):
+        """What to send in return."""
+        with self.diary.open("a") as diary:
+            print(json.dumps(payload), file=diary)
+        if isinstance(payload, list):
+            return [[self.answer(message) for message in payload if "id" in message]]
+        first, self.first = self.first, False
+        if payload.get("method") != "initialize":
+            if self.behaviour == "brittle" and first:
+                sys.exit("expected initialize")
+            if self.behaviour == "silent" and payload.get("method") == "server/discover":
+                return []
+        if "play" in payload:
+            return payload["play"]
+        return [self.answer(payload)] if {"id", "method"} <= payload.keys() else []
+
+    def answer(self, request):
+        params = request["params"] if isinstance(request.get("params"), dict) else {}
+        modern = VERSION in params.get("_meta", {})
+        info = {"name": "puppet", "version": "7"}
+        capabilities = {"tools": {"listChanged": True}}
+        odd = [{"name": "odd", "inputSchema": {"type": "array"}}] if self.behaviour == "odd" else []
+        result = {
+            "initialize": {
+                "protocolVersion": params.get("protocolVersion"),
+                "capabilities": capabilities,
+                "serverInfo": info,
+            },
+            "server/discover": {"supportedVersions": ["2026-07-28"], "capabilities": capabilities},
+            "tools/list": {"tools": TOOLS + odd},
+            "tools/call": {"content": [{"type": "text", "text": str(os.getpid())}]},
+            "ping": {},
+        }.get(request["method"])
+        if modern and result is not None:
+            result = {**result, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+        body = {"result": result}
+        if result is None or (modern and self.behaviour not in ("both", "new")):
+            body = {"error": {"code": -32601, "message": "Method not found"}}
+        elif self.behaviour == "new" and not modern:
+            data = {"supported": ["2026-07-28"], "requested": "2025-11-25"}
+            body = {"error": {"code": -32022, "message": "Unsupported version", "data": data}}
+        return {"jsonrpc": "2.0", "id": request["id"], **body}
+
+    def perform(self, item):
+        """The text to send for one item of a play, if any."""
+        match item:
+            case {"act": "write", "text": text}:
+                return text
+            case {"act": "flood", "id": request_id, "size": size}:
+                return json.dumps({"jsonrpc": "2.0", "id": request_id, "result": {"x": "x" * size}})
+            case {"act": "chatter", "count": count}:
+                note = {"jsonrpc": "2.0", "method": "x/chatter", "params": {"x": "x" * 100_000}}
+                for _ in range(count):
+                    print(json.dumps(note), flush=True)
+                    self.diary.with_suffix(".count").open("a").write("x")
+            case {"act": "log", "count": count}:
+                print(("y" * 200 + "\n") * count, file=sys.stderr, flush=True)
+            case {"act": "spawn"}:
+                child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(120)"])
+                return json.dumps({"jsonrpc": "2.0", "method": "x/child", "params": [child.pid]})
+            case {"act": "exit"}:
+                os._exit(3)
+            case {"act": "sleep"}:
+                time.sleep(120)
+            case _:
+                return json.dumps(item)
+
+
+def heard(diary):
+    path = Path(diary)
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+def command(diary, behaviour="both"):
+    return [sys.executable, __file__, str(diary), behaviour]
+
+
+@contextlib.contextmanager
+def over_http(diary, behaviour="both", *, sessions=True):
+    """Yields the server, which has a `url`, its `sessions` and the `headers` of each POST.
+
+    What a request plays goes on its own stream, and what a response plays on the stream of the
+    latest request. What a notification plays goes on the GET stream. The act "break" ends a stream,
+    for the client to resume.
+    """
+    puppet, unasked, streams, closing = Puppet(diary, behaviour), queue.Queue(), [], False
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            payload = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            server.headers.append({name.lower(): value for name, value in self.headers.items()})
+            session = self.headers["Mcp-Session-Id"]
+            if session and session not in server.sessions:
+                return self.head(404)
+            items = puppet.hear(payload)
+            if isinstance(payload, dict) and not {"id", "method"} <= payload.keys():
+                for item in items:
+                    (unasked if "method" in payload else streams[-1]).put(item)
+                return self.head(202)
+            headers = {}
+            if sessions and "protocolVersion" in str(items) and "result" in items[0]:
+                server.opened += 1
+                headers["Mcp-Session-Id"] = f"session-{server.opened}"
+                server.sessions.add(headers["Mcp-Session-Id"])
+            if "play" not in payload:
+                status = 400 if "error" in items[0] else 200
+                self.head(status, {**headers, "Content-Type": "application/json"})
+                return self.wfile.write(json.dumps(items[0]).encode())
+            if items and items[0].get("act") == "status":
+                self.head(items[0]["status"])
+                return self.wfile.write(b"not JSON")
+            streams.append(queue.Queue())
+            for item in items:
+                streams[-1].put(item)
+            self.stream(streams[-1], payload["id"])
+
+        def do_GET(self):
+            self.stream(streams[-1] if self.headers["Last-Event-ID"] else unasked)
+
+        def do_DELETE(self):
+            server.sessions.discard(self.headers["Mcp-Session-Id"])
+            self.head(200 if sessions else 405)
+
+        def stream(self, items, request_id=None):
+            self.head(200, {"Content-Type": "text/event-stream"})
+            while not closing:
+                try:
+                    item = items.get(timeout=0.02)
+                except queue.Empty:
+                    continue
+                if item.get("act") == "break":
+                    return self.wfile.write(b"id: 1\r\nretry: 10\r\ndata: \r\n\r\n")
+                if item.get("act") == "end":
+                    return
+                self.wfile.write(f"event: message\r\ndata: {puppet.perform(item)}\r\n\r\n".encode())
+                if "id" in item and "method" not in item and request_id in (None, item["id"]):
+                    return
+
+        def head(self, status, headers=None):
+            self.send_response(status)
+            for name, value in (headers or {}).items():
+                self.send_header(name, value)
+            self.end_headers()
+
+        def log_message(self, *args):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}/mcp"
+        server.sessions, server.opened, server.headers = set(), 0, []
+        server.handle_error = lambda *_: None  # the gateway hangs up, as it may
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield server
+        finally:
+            closing = True
+            server.shutdown()
+
+
+if __name__ == "__main__":
+    puppet = Puppet(*sys.argv[1:])
+    for line in sys.stdin:
+        for item in puppet.hear(json.loads(line)):
+            if (text := puppet.perform(item)) is not None:
+                print(text, flush=True)
