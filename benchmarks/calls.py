@@ -38,6 +38,21 @@ def _with_validate(amount: int) -> Contender:
     return ours.decorated(guard, guard.rate_limit(f"{amount}/day"), guard.validate())
 
 
+def _with_refund(amount: int) -> Contender:
+    guard = Guard()
+    return ours.decorated(guard, guard.rate_limit(f"{amount}/day", refund=True))
+
+
+def _with_cap(amount: int) -> Contender:
+    guard = Guard()
+    return ours.decorated(guard, guard.rate_limit(f"{amount}/day"), guard.max_in_flight(2))
+
+
+def _with_time_limit(amount: int) -> Contender:
+    guard = Guard()
+    return ours.decorated(guard, guard.rate_limit(f"{amount}/day"), guard.time_limit(30))
+
+
 def _audited(amount: int) -> Contender:
     guard = Guard(audit=ours.new_file("audit.jsonl"), audit_args=["args.vmid"])
     limit = guard.rate_limit(f"{amount}/day", per="args.vmid")
@@ -50,6 +65,9 @@ _SET_UPS: dict[str, Build] = {
     "with `per`": _with_per,
     "with `validate()`": _with_validate,
     AUDITED: _audited,
+    "The first, with `refund`": _with_refund,
+    "with `max_in_flight`": _with_cap,
+    "with `time_limit`": _with_time_limit,
 }
 _REFUSALS = {
     "A refusal, without its log line": logging.ERROR,
