@@ -145,7 +145,8 @@ async def _apart(holding: Awaitable[T]) -> T:
 
 def _may_use_a_thread(function: object) -> bool:
     while function is not None:
-        if not inspect.iscoroutinefunction(function):
+        code = getattr(function, "__code__", None)
+        if code is None or not code.co_flags & inspect.CO_COROUTINE:
             return True
         function = getattr(function, "__wrapped__", None)
     return False

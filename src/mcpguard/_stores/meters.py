@@ -4,7 +4,8 @@ A meter's `take` gives the state after a charge or, if the charge does not fit, 
 to wait. Times are whole microseconds and all sums are integers, since floats get bursts wrong.
 """
 
-import secrets
+import os
+import random
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
@@ -187,16 +188,25 @@ class Slots:
     size: ClassVar = 1
 
     def take(self, state: Held | None, now: int, cost: int) -> Held | int:
-        held = state.expiries if state else {}
-        live = {holder: expiry for holder, expiry in held.items() if expiry > now}
+        live = {}
+        if state is not None:
+            for holder, expiry in state.expiries.items():
+                if expiry > now:
+                    live[holder] = expiry
         if len(live) >= self.amount:
             return 0  # nobody knows when a call will end
-        return Held(live | {new_holder(): FOREVER})
+        live[new_holder()] = FOREVER
+        return Held(live)
+
+
+_holders = random.Random()  # not the shared one, which every worker may have seeded alike
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_holders.seed)
 
 
 def new_holder() -> int:
-    """Exact in a double. Not from `random`, which every worker may have seeded alike."""
-    return secrets.randbits(52)
+    """Exact in a double."""
+    return _holders.getrandbits(52)
 
 
 @dataclass(frozen=True, slots=True)

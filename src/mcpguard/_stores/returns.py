@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import anyio
 
 from .._observe.log import log
-from .meters import Mark, Marked, Meter, Slots, State
+from .meters import Bucket, Mark, Marked, Meter, Quota, Slots, State
 from .protocol import Charge, StorageDown, StorageFull
+
+_RETURNABLE = Bucket, Quota, Slots
 
 
 class Return(NamedTuple):
@@ -37,7 +39,7 @@ def redeem(charges: Sequence[Charge], after: float) -> list[Return]:
         meter, receipt = charge.meter, charge.receipt
         if isinstance(meter, Mark):  # its source is all the receipt that it needs
             returns.append(Return(charge.key, meter, 1, 0, 0))
-        if receipt is None or not isinstance(meter, Meter | Slots):
+        if receipt is None or not isinstance(meter, _RETURNABLE):
             continue
         returns.append(Return(charge.key, meter, charge.cost, receipt, round(after * 1e6)))
         if not (after and isinstance(meter, Slots)):  # such a slot may yet be freed sooner
