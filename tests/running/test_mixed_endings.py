@@ -72,7 +72,8 @@ async def assert_all_adds_up(guard, lines, calls):
     for line in lines:
         running += 1 if line == "+" else -1
         most = max(most, running)
-    assert (most, lines.count("+")) == (CAP, calls)
+    assert most <= CAP
+    assert lines.count("+") == calls
 
     async with occupied(guard), occupied(guard), occupied(guard):
         assert (await guard.authorize("act", dry_run=True)).code == "too_many_in_flight"

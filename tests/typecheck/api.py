@@ -5,7 +5,7 @@ from typing import assert_type
 from mcp import Client, ClientSession
 from mcp.server.mcpserver import MCPServer
 
-from mcpguard import Call, Decision, Finding, Guard, Tools
+from mcpguard import Call, Decision, Finding, Guard, Result, Tools
 
 
 async def approver(call: Call) -> bool:
@@ -39,6 +39,20 @@ async def use(session: ClientSession) -> None:
     await suspend("1")  # type: ignore[arg-type]
     await count()  # type: ignore[call-arg]
     guard.tools("a").quota(1, "day", scope="everyone")  # type: ignore[arg-type]
+
+
+def is_short(call: Call, result: Result) -> bool:
+    return len(result.text) < 10
+
+
+async def run(arguments: dict[str, object]) -> int:
+    return len(arguments)
+
+
+async def see_the_end() -> None:
+    guard.tools("a").max_in_flight(2, wait=5).check_result(is_short).redact(keys=["pin"])
+    assert_type(await guard.call("a", {"n": 1}, run), int)
+    guard.tools("a").check_result(approver)  # type: ignore[arg-type]
 
 
 def misspell(decision: Decision) -> None:

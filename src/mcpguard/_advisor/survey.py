@@ -11,9 +11,14 @@ from .._engine.policy import Policy
 from .._engine.rule import Rule, Target
 from .._rules.access import Allow, Deny
 from .._rules.approval import Approval
+from .._rules.check_result import CheckResult
 from .._rules.deny_if import DenyIf
 from .._rules.limits import Limit
+from .._rules.max_in_flight import MaxInFlight
+from .._rules.max_result import MaxResult
+from .._rules.redact import Redact
 from .._rules.remember import Remember
+from .._rules.time_limit import TimeLimit
 from .._rules.validate import Validate, ValidateOwn
 from .catalog import Tool
 from .categories import READ
@@ -92,14 +97,19 @@ def is_barred(plan: Plan) -> bool:
     return plan.hidden or bool(plan.rules(Deny))
 
 
+_AFTER_THE_START = MaxInFlight, TimeLimit, CheckResult, Redact, MaxResult
+
+
 def is_restricted(tool: Tool, plan: Plan) -> bool:
     """These are not enough: one count over all tools, a limit that charges nothing, the tool's
-    own schema, and a rule on an argument that this tool lacks."""
+    own schema, a rule on an argument that this tool lacks, and one that acts once it runs."""
     if not plan.rules(Allow) and any(rule.allows for _, rule in plan.attached):
         return True  # it is allowed only in sections
     for target, rule in plan.attached:
         paths = named_by(rule)
         if isinstance(rule, Allow | ValidateOwn | Remember):
+            continue
+        if isinstance(rule, _AFTER_THE_START):
             continue
         if isinstance(rule, Limit) and (rule.cost == 0 or (target is None and not paths)):
             continue

@@ -11,6 +11,7 @@ from ..._engine.rule import Rule
 from ..._rules.confirm import Confirm
 from ..._rules.deny_if import DenyIf
 from ..._rules.limits import Limit
+from ..._rules.max_in_flight import MaxInFlight
 from ..._rules.require import Require
 from ..._rules.validate import ValidateOwn
 from ..._text import printable
@@ -97,10 +98,10 @@ def _needs(rule: Rule) -> Iterator[_Need]:
         plain = on_arguments(rule)
         if len(plain) == len(rule.conditions) and all(c.absent(any) for c in plain):
             yield _Need(tuple(path for c in plain for path in c.paths), "make it optional")
-    elif isinstance(rule, Limit):
+    elif isinstance(rule, Limit | MaxInFlight):
         if isinstance(rule.per, Path):
             yield _Need((rule.per,), "drop 'per'")
-        if isinstance(rule.cost, Path) and rule.default_cost is None:
+        if isinstance(rule, Limit) and isinstance(rule.cost, Path) and rule.default_cost is None:
             yield _Need((rule.cost,), "give a default cost")
 
 
@@ -108,10 +109,9 @@ def _types_wanted(rule: Rule) -> Iterator[tuple[Path, tuple[str, ...]]]:
     for condition in on_arguments(rule):
         for path in condition.paths:
             yield path, condition.comparison.types
-    if isinstance(rule, Limit):
-        if isinstance(rule.cost, Path):
-            yield rule.cost, ("number",)
-        if isinstance(rule.per, Path):
-            yield rule.per, ("string", "number", "boolean")
+    if isinstance(rule, Limit) and isinstance(rule.cost, Path):
+        yield rule.cost, ("number",)
+    if isinstance(rule, Limit | MaxInFlight) and isinstance(rule.per, Path):
+        yield rule.per, ("string", "number", "boolean")
     if isinstance(rule, Confirm):
         yield Path((rule.flag,)), ("boolean",)
