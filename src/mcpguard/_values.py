@@ -60,11 +60,12 @@ class Caller:
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
             raise TypeError("a caller's name is a string that is not empty")
-        if isinstance(self.scopes, str) or not all(isinstance(s, str) for s in self.scopes):
+        scopes = tuple(self.scopes)  # first, since an iterator can be read only once
+        if isinstance(self.scopes, str) or not all(isinstance(scope, str) for scope in scopes):
             raise TypeError("scopes is a list of strings, such as ['vm:read']")
         if not isinstance(self.claims, Mapping):
             raise TypeError("claims is a mapping")
-        object.__setattr__(self, "scopes", tuple(self.scopes))
+        object.__setattr__(self, "scopes", scopes)
         object.__setattr__(self, "claims", dict(self.claims))
 
 

@@ -14,7 +14,7 @@ import pytest
 
 import endings
 import peers
-from mcpguard import Guard, PolicyError
+from mcpguard import Caller, Guard, PolicyError
 from support import ROOT
 
 STATUS = "status", {"vmid": 1}
@@ -86,6 +86,14 @@ async def run_snippet(heading, number=0, **names):
     if inspect.iscoroutine(running):
         await running
     return names
+
+
+async def assert_each_caller_gets_its_own_list(guard, offered):
+    """`offered` gives the names from a wrapped target that keeps its list of tools."""
+    guard.unless("caller.scopes", "contains", "admin").tools("destroy").hide()
+    for scopes in [], ["admin"], [], ["admin"]:
+        with guard.as_caller(Caller("ann", scopes)):
+            assert ("destroy" in await offered()) == bool(scopes)
 
 
 def assert_not_imported(*packages):
@@ -200,6 +208,12 @@ class Lists(Harness):
         guard.tools("destroy").hide()
         assert "destroy" not in (await self.run(target)).offered
 
+    async def test_a_list_goes_by_the_caller(self, guard, target):
+        guard.unless("caller.scopes", "contains", "admin").tools("destroy").hide()
+        guard.when("server", "eq", "prod").tools("suspend").hide()
+        guard.wrap(target, caller=Caller("ann", ["admin"]), server="prod")
+        assert (await self.run(target)).offered.keys() == {"status", "reboot", "destroy"}
+
     async def test_the_flag_is_offered_and_kept_from_the_tool(self, guard, target, lab):
         # The server's own guard refuses an argument that the tool does not declare.
         strict = Guard()
@@ -228,6 +242,14 @@ class Clients(Calls):
         with guard.as_caller("alice"):
             await self.run(target, STATUS)
         assert [event["caller"] for event in events] == ["alice"]
+
+    async def test_a_section_goes_by_the_caller_and_the_server(self, guard, target, lab):
+        prod = guard.when("server", "eq", "prod")
+        prod.tools("reboot").require("args.vmid", "in", value_from="caller.claims.vms")
+        guard.wrap(target, server="prod")
+        with guard.as_caller(Caller("ann", claims={"vms": [2]})):
+            assert (await self.run(target, reboot(1), reboot(2))).refused == [True, False]
+        assert lab.ran == [("reboot", 2)]
 
     def test_a_caller_cannot_be_a_function(self, guard, target):
         with pytest.raises(TypeError, match="as_caller"):

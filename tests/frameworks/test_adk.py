@@ -156,3 +156,12 @@ async def test_the_manual_on_function_tools():
 
 def test_importing_mcpguard_leaves_the_framework_alone():
     scenario.assert_not_imported("google")
+
+
+async def test_a_cached_list_is_not_given_to_another_caller(guard, lab):
+    async def offered():
+        return [tool.name for tool in await toolset.get_tools()]
+
+    toolset = guard.wrap(toolset_of(lab, tool_list_cache_ttl_seconds=600))
+    await scenario.assert_each_caller_gets_its_own_list(guard, offered)
+    await toolset.close()

@@ -194,3 +194,11 @@ async def test_the_manual_on_function_tools():
 
 def test_importing_mcpguard_leaves_the_framework_alone():
     scenario.assert_not_imported("agents", "openai")
+
+
+async def test_a_cached_list_is_not_given_to_another_caller(guard, lab):
+    async def offered():
+        return [tool.name for tool in await server.list_tools()]
+
+    async with guard.wrap(http(lab, cache_tools_list=True)) as server:
+        await scenario.assert_each_caller_gets_its_own_list(guard, offered)

@@ -177,3 +177,11 @@ async def test_a_rule_by_name_reads_the_fields_of_a_lone_model(guard):
     script = Script(("stop", {"vmid": 105}), ("stop", {"vmid": 200}))
     await Agent(scripted(script), tools=[stop]).run("go")
     assert script.refused == [True, False]
+
+
+async def test_a_cached_list_is_not_given_to_another_caller(guard, lab):
+    async def offered():
+        return (await run(toolset)).offered
+
+    async with guard.wrap(MCPToolset(lab.url)) as toolset:
+        await scenario.assert_each_caller_gets_its_own_list(guard, offered)

@@ -107,6 +107,7 @@ def holds(condition, call, quantifier):
 
     def one(x):
         if op == "exists":
+            need(kind(x) != "float")  # NaN
             return (x is not None) == value
         if x is None:
             return optional if quantifier is all else op in ("neq", "not_in") and not optional

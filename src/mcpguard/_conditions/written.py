@@ -39,6 +39,10 @@ def condition(
     facts = tuple(operand for operand in operands if isinstance(operand, Fact))
     if not isinstance(optional, bool):
         raise PolicyError("optional must be true or false")
+    for fact in facts:
+        valid = _OPERATORS_FOR.get(fact.name, OPERATORS)
+        if name not in valid:
+            raise PolicyError(f"'{name}' cannot judge {fact}; use one of: {', '.join(valid)}")
 
     if value_from is not None:
         if value is not None:
@@ -69,9 +73,6 @@ def _comparison(op: str, value: object, facts: tuple[Fact, ...]) -> Comparison:
 
 
 def _check_fact(fact: Fact, op: str, value: object, comparison: Comparison) -> None:
-    valid = _OPERATORS_FOR.get(fact.name, OPERATORS)
-    if op not in valid:
-        raise PolicyError(f"'{op}' cannot judge {fact}; use one of: {', '.join(valid)}")
     kind = fact.json_type
     if kind is not None and comparison.types and kind not in comparison.types:
         hint = "; use 'contains', or write caller.scopes.*" if kind == "array" else ""

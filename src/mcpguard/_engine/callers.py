@@ -2,7 +2,7 @@
 
 from .._conditions.arguments import snapshot
 from .._conditions.facts import Identity
-from .._values import Caller
+from .._values import Caller, Refusal
 
 
 def identified(caller: object) -> str | None:
@@ -12,5 +12,9 @@ def identified(caller: object) -> str | None:
     if not isinstance(caller, Caller):
         return None
     identity = Identity(caller.name)
-    identity.scopes, identity.claims = list(caller.scopes), snapshot(dict(caller.claims))
+    identity.scopes = list(caller.scopes)
+    try:
+        identity.claims = snapshot(dict(caller.claims))
+    except Refusal:
+        raise TypeError("a caller's claims must be JSON data of a modest size") from None
     return identity

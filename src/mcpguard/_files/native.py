@@ -17,6 +17,8 @@ from .groups import Groups, check_group
 from .model import Entry, FileHeader, SectionHeader
 from .problems import Place, Problems
 
+_ALLOW_ALL = 'write tools: {"*": {}}'
+
 
 class Outline(FileHeader):
     """The file without its entries. Those are parsed one by one, so that a mistake in one does
@@ -63,7 +65,7 @@ def _section(written: Any, place: Place, groups: Groups, problems: Problems) -> 
     if not (outline.hide or outline.tools or outline.all_tools is not None):
         problems.add(place, "this section has no rule; add 'tools', 'hide' or 'all_tools'")
     if outline.all_tools == {}:
-        problems.add((*place, "all_tools"), 'all_tools allows nothing; write tools: {"*": {}}')
+        problems.add((*place, "all_tools"), f"all_tools allows nothing; {_ALLOW_ALL}")
     section = None
     with problems.at(place):
         section = outline.proviso(problems.where(place))
@@ -107,7 +109,8 @@ class _Block:
             placed = dataclasses.replace(rule, reason=reason, where=where, section=self.section)
             yield from (Attached(target, placed) for target in targets)
         if name is None and entry.action == "allow":
-            problems.add((*place, "action"), "all_tools allows nothing; set 'default' to 'allow'")
+            cure = _ALLOW_ALL if self.section else "set 'default' to 'allow'"
+            problems.add((*place, "action"), f"all_tools allows nothing; {cure}")
         if entry.model_fields_set in ({"reason"}, {"on_deny"}):
             problems.add(place, "a reason alone refuses nothing; add the action 'deny', or a rule")
 

@@ -17,6 +17,11 @@ def guard_toolset(toolset: Any, wrap: Wrap) -> None:
     def build_client(self: Any, *args: Any, **kwargs: Any) -> Any:
         return wrap.once(base._build_client(self, *args, **kwargs), guard_fastmcp_client)
 
+    async def list_tools(self: Any) -> Any:
+        if wrap.engine.policy.lists_by_caller:
+            self._cached_tools = None  # it holds the list as another caller may have been given it
+        return await base.list_tools(self)
+
     async def get_tools(self: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
         # The list may come from a cache or from `tools=`, and so not by way of the client.
         await wrap.engine.catch_up()
@@ -37,5 +42,12 @@ def guard_toolset(toolset: Any, wrap: Wrap) -> None:
                 raise failed(retry.message) from None
             raise
 
+    need(toolset, "_cached_tools")
     wrap.once(need(toolset, "client"), guard_fastmcp_client)
-    extend(toolset, _build_client=build_client, get_tools=get_tools, call_tool=call_tool)
+    extend(
+        toolset,
+        _build_client=build_client,
+        list_tools=list_tools,
+        get_tools=get_tools,
+        call_tool=call_tool,
+    )
