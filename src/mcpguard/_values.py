@@ -25,6 +25,7 @@ Code = Literal[
     "timed_out",
     "result_too_large",
     "result_withheld",
+    "definition_changed",
 ]
 
 DECISION_KEY = "mcpguard/decision"
@@ -46,6 +47,7 @@ _NEXT_STEP: dict[Code, str] = {
     "timed_out": "Find out what it did before you call again.",
     "result_too_large": "Do not repeat it as it is; ask for less.",
     "result_withheld": "Do not repeat it; tell the user.",
+    "definition_changed": "Do not retry; tell the user.",
 }
 
 

@@ -203,6 +203,25 @@ class Lists(Harness):
         guard.tools("reboot").deny()
         assert (await self.run(guard.wrap(target))).offered.keys() == {"status", "reboot"}
 
+    async def own_tools(self, target, lab):
+        return await lab.server.list_tools()
+
+    async def test_a_pin_hides_the_tool_that_differs(self, guard, target, lab):
+        saved = [peers.wire(tool) for tool in await self.own_tools(target, lab)]
+        guard.pin(
+            [tool | {"title": "Old"} if tool["name"] == "destroy" else tool for tool in saved]
+        )
+        guard.tools("reboot").require_confirm()
+        script = await self.run(guard.wrap(target), STATUS, reboot(1, confirm=True))
+        assert script.offered.keys() == {"status", "reboot", "suspend"}
+        assert lab.ran == [("status", 1), ("reboot", 1)]
+
+    async def test_a_pin_added_between_runs_hides(self, guard, target, lab):
+        assert "destroy" in (await self.run(guard.wrap(target))).offered
+        guard.pin([tool for tool in await self.own_tools(target, lab) if tool.name == "status"])
+        assert (await self.run(target, STATUS)).offered.keys() == {"status"}
+        assert lab.ran == [("status", 1)]
+
     async def test_a_rule_added_between_runs_hides(self, guard, target):
         assert "destroy" in (await self.run(guard.wrap(target))).offered
         guard.tools("destroy").hide()

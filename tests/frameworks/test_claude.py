@@ -153,6 +153,10 @@ class TestInProcess(scenario.Calls, scenario.Lists):
     def target(self, lab):
         return sdk_server(lab.ran)
 
+    async def own_tools(self, target, lab):
+        async with peers.connect(sdk_server([])["instance"]) as peer:
+            return (await peer.client.list_tools()).tools
+
     def offering(self, act, target, lab):
         @tool("act", "act", {"do": str})
         async def handler(arguments):
@@ -252,6 +256,12 @@ async def test_a_name_is_read_in_one_way_or_refused(
 async def test_the_second_name_of_a_fastmcp_tool_is_refused(guard):
     options = guard.wrap(ClaudeAgentOptions(mcp_servers={"a": ELSEWHERE}, strict_mcp_config=True))
     assert (await run(options, ("mcp__a____0123456789ab_push", {}))).refused == [True]
+
+
+def test_the_hook_cannot_enforce_a_pin(guard):
+    guard.pin([])
+    with pytest.raises(PolicyError, match="cannot enforce a pin"):
+        guard.wrap(ClaudeAgentOptions())
 
 
 async def test_the_hook_knows_no_schema(guard, events):

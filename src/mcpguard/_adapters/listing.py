@@ -1,19 +1,22 @@
 """A `tools/list` result in its wire shape: what the guard learns from it, and makes of it."""
 
 import dataclasses
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from .._conditions.paths import Schema
 from .._engine.decorated import Decorated
+from .._engine.definitions import Definition
 from .._engine.route import Route
 from .._observe.log import log
 from .request import Json
 from .wire import dumped
-from .wrapping import Wrap
+from .wrapping import Wrap, flags_added
 
 Page = Callable[[str | None], Awaitable[Any]]
 """Gives one page of the list, for its cursor."""
+
+Definitions = dict[str, list[Definition]]
 
 MAX_PAGES = 1_000
 
@@ -31,6 +34,17 @@ def schemas_in(listing: Json) -> dict[str, Schema]:
     return {tool["name"]: tool["inputSchema"] for tool in tools_in(listing)}
 
 
+def definitions_in(tools: object, target: object = None) -> Definitions:
+    """Of wire dicts or the SDK's models, malformed ones too. They have passed `target`'s guards."""
+    found: Definitions = {}
+    for tool in tools if isinstance(tools, Iterable) else ():
+        name = tool.get("name") if isinstance(tool, dict) else getattr(tool, "name", None)
+        if isinstance(name, str):
+            flags = () if target is None else flags_added(target, name)
+            found.setdefault(name, []).append(Definition(name, tool, flags))
+    return found
+
+
 def offer(wrap: Wrap, caller: str | None, route: Route, name: str, schema: Schema) -> Schema | None:
     """The schema to list for a tool, or None if the tool is hidden."""
     wrap.advice.see_tool(name, schema, route.decorated)
@@ -44,6 +58,7 @@ def filtered(
     caller: str | None,
     route: Route,
     listing: Json,
+    definitions: Definitions,
     decorated: Mapping[str, tuple[Decorated, ...]] | None = None,
 ) -> Json:
     """One page of a list. It keeps its cursor, even when nothing else is left."""
@@ -52,6 +67,7 @@ def filtered(
     wrap.advice.see_names(schemas_in(listing), whole=not listing.get("nextCursor"))
     tools = []
     for tool in tools_in(listing):
+        route = dataclasses.replace(route, definitions=definitions.get(tool["name"]))
         if decorated:
             route = dataclasses.replace(route, decorated=decorated[tool["name"]])
         schema = offer(wrap, caller, route, tool["name"], tool["inputSchema"])
@@ -75,17 +91,26 @@ async def find_schema(tool: str, page: Page) -> Schema | None:
 
 
 async def find_tool(tool: str, page: Page) -> Json | None:
-    """Turn the pages of a list until the tool shows. Only a missing cursor ends it: "" is one."""
+    pages = await read_pages(tool, page, until=lambda listing: tool in schemas_in(listing))
+    listed = tools_in(pages[-1]) if pages else ()
+    return {each["name"]: each for each in listed}.get(tool)
+
+
+async def read_pages(
+    tool: str, page: Page, until: Callable[[Json], bool] | None = None
+) -> list[Json] | None:
+    """Turn the pages of a list, for the sake of one tool. Only a missing cursor ends it: "" is one.
+    None if the server fails, or goes on for ever."""
+    pages: list[Json] = []
     cursor: str | None = None
     seen: set[str | None] = set()
     try:
         while cursor not in seen and len(seen) < MAX_PAGES:
             seen.add(cursor)
-            listing = dumped(await page(cursor))
-            found = {each["name"]: each for each in tools_in(listing)}.get(tool)
-            if found is not None:
-                return found
-            cursor = listing.get("nextCursor")
+            pages.append(dumped(await page(cursor)))
+            cursor = pages[-1].get("nextCursor")
+            if cursor is None or (until is not None and until(pages[-1])):
+                return pages
     except Exception as error:
         log.warning("schema_unavailable", tool=tool, cause=type(error).__name__)
     return None

@@ -27,9 +27,13 @@ class Shown:
     def note(
         self, name: str, schema: Schema, caller: str | None, route: Route, offered: Schema | None
     ) -> None:
-        # The first sight of a tool is kept: on FastMCP, a second is of what we offered.
-        if self.on_change is not None and len(self._entries) < _MAX_ENTRIES:
-            self._entries.setdefault((name, caller), _Entry(schema, route, offered))
+        if self.on_change is None or len(self._entries) >= _MAX_ENTRIES:
+            return
+        # The first schema of a tool is kept: on FastMCP, a second is the one that we offered.
+        entry = self._entries.setdefault((name, caller), _Entry(schema, route, offered))
+        if route.definitions is not None and entry.route is not route:
+            entry.route = route
+            entry.offered = self._engine.offer(name, entry.schema, caller, route)
 
     def policy_replaced(self) -> None:
         changed = len(self._entries) >= _MAX_ENTRIES  # there is more than we know of

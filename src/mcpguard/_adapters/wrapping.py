@@ -64,6 +64,11 @@ def enforcing(target: Any) -> set[Engine]:
     return {engine for engine in wraps_on(target) if not engine.shadow}
 
 
+def flags_added(target: Any, tool: str) -> tuple[str, ...]:
+    """The confirm flags that the guards on a target may add to a tool's schema."""
+    return tuple(flag for engine in enforcing(target) for flag in engine.policy.plan(tool).flags)
+
+
 def need(target: Any, path: str) -> Any:
     """An attribute that the guard cannot do without, and that its owner does not promise."""
     found = target

@@ -1,14 +1,13 @@
 """A server's tools as plain values, from whichever form the caller holds them in."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import pydantic
-
 from .._conditions.paths import Path, Schema, Unjudgeable, declared_types, properties
+from .._files.tool_lists import WireTool, wire_tools
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +17,7 @@ class Tool:
     schema: Schema = field(default_factory=dict)
     hints: dict[str, Any] = field(default_factory=dict)
     output_schema: Schema | None = None
+    wire: WireTool = field(default_factory=dict)
 
     @cached_property
     def arguments(self) -> list[str]:
@@ -84,14 +84,7 @@ class Tool:
 
 def read_tools(listing: object) -> list[Tool]:
     """Takes a `tools/list` result or its tools, as wire dicts or as the SDKs' objects."""
-    listing = _wire(listing)
-    if isinstance(listing, Mapping):
-        if listing.get("nextCursor"):
-            raise ValueError("this is one page of a tools/list result; give the tools of all pages")
-        listing = listing.get("tools")
-    if isinstance(listing, str | Mapping) or not isinstance(listing, Iterable):
-        raise ValueError("expected a tools/list result or a list of tools")
-    return [_tool(_wire(tool), number) for number, tool in enumerate(listing, 1)]
+    return list(map(_tool, wire_tools(listing)))
 
 
 def _requires(schema: Schema, name: str) -> bool:
@@ -99,36 +92,12 @@ def _requires(schema: Schema, name: str) -> bool:
     return isinstance(required, list) and name in required
 
 
-def _wire(value: Any) -> Any:
-    if hasattr(value, "to_mcp_tool"):  # a fastmcp server's own tool
-        value = value.to_mcp_tool()
-    return value.model_dump(by_alias=True) if isinstance(value, pydantic.BaseModel) else value
-
-
-def _tool(wire: object, number: int) -> Tool:
-    if not isinstance(wire, Mapping) or not isinstance(wire.get("name"), str):
-        raise ValueError(f"tool {number} has no name")
-    if "inputSchema" not in wire:
-        _refuse_other_formats(wire, number)
-    for key, kind in ("description", str), ("inputSchema", dict), ("annotations", dict):
-        if wire.get(key) is not None and not isinstance(wire[key], kind):
-            raise ValueError(f"tool {number} has a malformed {key}")
+def _tool(wire: WireTool) -> Tool:
     return Tool(
         wire["name"],
         wire.get("description") or "",
         wire.get("inputSchema") or {},
         wire.get("annotations") or {},
         wire["outputSchema"] if isinstance(wire.get("outputSchema"), dict) else None,
+        wire,
     )
-
-
-def _refuse_other_formats(wire: Mapping[str, object], number: int) -> None:
-    """These would pass for tools that take no arguments."""
-    if {"category", "risk"} <= wire.keys():
-        raise ValueError(
-            "this is the report of `scan --json`, which holds no schemas; "
-            "give the server's tools/list result"
-        )
-    for key in "input_schema", "parameters", "schema":
-        if key in wire:
-            raise ValueError(f"tool {number} has {key!r} where MCP has 'inputSchema'")

@@ -15,6 +15,7 @@ from .checks import (
     defaults,
     history,
     names,
+    pins,
     schemas,
     sections,
     twins,
@@ -35,6 +36,7 @@ _OF_THE_POLICY: tuple[Check, ...] = (
     history.unreachable_prerequisites,
 )
 _AGAINST_THE_TOOLS: tuple[Check, ...] = (
+    pins.changed_definitions,
     names.unmatched_tools,
     names.undeclared_paths,
     history.values_never_returned,

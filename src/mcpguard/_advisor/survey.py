@@ -16,6 +16,7 @@ from .._rules.deny_if import DenyIf
 from .._rules.limits import Limit
 from .._rules.max_in_flight import MaxInFlight
 from .._rules.max_result import MaxResult
+from .._rules.pin import Pin
 from .._rules.redact import Redact
 from .._rules.remember import Remember
 from .._rules.time_limit import TimeLimit
@@ -107,7 +108,7 @@ def is_restricted(tool: Tool, plan: Plan) -> bool:
         return True  # it is allowed only in sections
     for target, rule in plan.attached:
         paths = named_by(rule)
-        if isinstance(rule, Allow | ValidateOwn | Remember):
+        if isinstance(rule, Allow | ValidateOwn | Remember | Pin):
             continue
         if isinstance(rule, _AFTER_THE_START):
             continue

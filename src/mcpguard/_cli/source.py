@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import ipaddress
-import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from urllib.parse import urlsplit
 import click
 
 from .._advisor.catalog import read_tools
+from .._files.tool_lists import load_tools
 from .._text import MASK, printable
 from .output import Failure
 from .transports.messages import Listener, RpcError, Say, SchemaFor, Server, Unreachable
@@ -46,7 +46,7 @@ class Source:
     def tools(self) -> Any:
         """The whole tool list, in a form that `read_tools` is known to accept."""
         try:
-            listing = self._load(self.file) if self.file else asyncio.run(self.fetch())
+            listing = load_tools(self.file) if self.file else asyncio.run(self.fetch())
             read_tools(listing)
         except (OSError, ValueError, RecursionError) as error:
             raise Failure(self.safe(f"{self.file or 'the server'}: {describe(error)}")) from None
@@ -86,11 +86,6 @@ class Source:
             pattern = r"(?<![\w.]){}(?!\w)" if len(secret) < 6 else "{}"
             text = re.sub(pattern.format(re.escape(secret)), MASK, text)
         return printable(text, limit)
-
-    @staticmethod
-    def _load(file: Path) -> Any:
-        saved = json.loads(file.read_bytes())
-        return saved.get("result", saved) if isinstance(saved, dict) else saved
 
 
 def describe(error: BaseException) -> str:

@@ -12,6 +12,7 @@ from .._conditions.arguments import SCALARS, Arguments, snapshot
 from .._conditions.paths import Schema
 from .._engine.check import Check
 from .._engine.decorated import Decorated
+from .._engine.definitions import Entries
 from .._engine.ending import Withheld
 from .._engine.engine import Engine
 from .._engine.route import ANONYMOUS, Connection, Route
@@ -67,6 +68,9 @@ class _HandlerConnection(Connection):
 
     async def output_schema(self, tool: str) -> Schema | None:
         return self._signature.output_schema
+
+    async def definitions(self, tool: str) -> Entries | None:
+        return await self._outer.definitions(tool)
 
     def session(self) -> str | None:
         return self._outer.session()

@@ -14,7 +14,7 @@ from pydantic.fields import FieldInfo
 
 from .._conditions.arguments import SCALARS, Arguments, alias_of, unpacked
 from .._conditions.paths import Path, Schema
-from .._engine.plan import FLAG_DESCRIPTION
+from .._engine.definitions import FLAG_DESCRIPTION
 from .._text import embedded_json
 from .._values import PolicyError
 from .hosts import is_hosts_own

@@ -8,13 +8,12 @@ from .._conditions.paths import Path, Schema
 from .._values import unavailable
 from . import arguments, sections
 from .check import Check
+from .definitions import Entries, flag_schema
 from .rule import Attached, Rule
 from .sections import ByCaller, Standing, is_certain
 from .steps import SURVEY_STAGES, Run, Stage, Step
 
 R = TypeVar("R", bound=Rule)
-
-FLAG_DESCRIPTION = "Set to true to confirm that you mean to make this call."
 
 # Callers choose no standing, but each section that reads them can double the kinds of caller.
 MAX_KINDS_OF_CALLER = 64
@@ -72,12 +71,14 @@ class Plan:
         """The confirm flags that the tool does not declare, and so must not be given."""
         return arguments.undeclared(self.flags, schema)
 
+    def lists(self, entries: Entries | None) -> bool:
+        if self.hidden:
+            return False
+        return entries is None or all(rule.lists(entries) for _, rule in self.attached)
+
     def offered(self, schema: Schema) -> Schema:
         """The tool's input schema as the model should see it."""
-        added = {
-            flag: {"type": "boolean", "description": FLAG_DESCRIPTION}
-            for flag in self.own_flags(schema)
-        }
+        added = {flag: flag_schema() for flag in self.own_flags(schema)}
         if not added:
             return schema
         return {**schema, "properties": (schema.get("properties") or {}) | added}

@@ -10,6 +10,7 @@ from .._conditions.criterion import Criterion
 from .._conditions.facts import Operand
 from .._conditions.paths import Path
 from .._conditions.proviso import Proviso
+from .definitions import Entries
 from .steps import Step
 
 T = TypeVar("T")
@@ -40,6 +41,11 @@ class Rule:
     hides: ClassVar[bool] = False
     widens: ClassVar[bool] = False
     """Whether its conditions let more run by holding."""
+    reads_definitions: ClassVar[bool] = False
+
+    def lists(self, entries: Entries) -> bool:
+        """Whether a tool may be listed, for what the server says of it."""
+        return True
 
     def steps(self, tool: str, target: Target) -> Iterable[Step]:
         """Called once for each tool, so this is the place for work that no call should repeat."""

@@ -16,6 +16,7 @@ class Stage(enum.IntEnum):
 
     DENY = enum.auto()
     COPY = enum.auto()
+    DEFINITION = enum.auto()
     SCHEMA = enum.auto()
     LOOK_BACK = enum.auto()
     RECALL = enum.auto()

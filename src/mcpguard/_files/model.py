@@ -18,6 +18,7 @@ from .._rules.require import RequireForm
 from .._rules.time_limit import TimeLimitKey
 from .._rules.validate import ValidateKey
 from .._values import PolicyError
+from .pins import PinKey
 from .sections import Conditional
 
 ACTIONS = ("allow", "deny", "require_approval")
@@ -60,6 +61,7 @@ class Header(Model):
 class FileHeader(Header):
     timezone: Annotated[ZoneInfo, checked(words.timezone, type="string")] = optional()
     groups: dict[Name, Many[Name]] = Field(default_factory=dict)
+    pin: PinKey = optional()
 
 
 class SectionHeader(Conditional):

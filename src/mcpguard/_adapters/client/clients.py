@@ -4,6 +4,7 @@ import contextlib
 from typing import Any
 
 from ..._values import unavailable
+from ..listing import definitions_in
 from ..wrapping import Wrap, extend, need
 from .outbound import Outbound
 from .session import guard_session
@@ -37,11 +38,14 @@ def guard_fastmcp_client(client: Any, wrap: Wrap) -> None:
 
 
 def guard_group(group: Any, wrap: Wrap) -> None:
-    base, outbound = type(group), Outbound(wrap, None)
+    base, outbound = type(group), Outbound(wrap, None, group)
 
     def tools(self: Any) -> dict[str, Any]:
-        known = base.tools.fget(self).items()
-        return {name: offered for name, tool in known for offered in outbound.tools([tool])}
+        return {
+            name: offered
+            for name, tool in base.tools.fget(self).items()
+            for offered in outbound.tools([tool], definitions_in([tool], group))
+        }
 
     async def connect_with_session(self: Any, *args: Any, **kwargs: Any) -> Any:
         return wrap.once(await base.connect_with_session(self, *args, **kwargs), guard_session)
@@ -54,7 +58,8 @@ def guard_group(group: Any, wrap: Wrap) -> None:
 
         await wrap.engine.catch_up()
         tool = base.tools.fget(self).get(name) if isinstance(name, str) else None
-        if tool is not None and outbound.tools([tool]):
+        # Its definition is left to the session, which has the latest list.
+        if tool is not None and outbound.tools([tool], {}):
             return await send()
         # The group would raise KeyError for a tool that it does not list. The refusal has the name
         # that was sent, since the server's own would show that there is such a tool.

@@ -1,5 +1,6 @@
 """The client's side of a connection: who is calling, and what the server has said of its tools."""
 
+import dataclasses
 import re
 from collections.abc import Awaitable, Iterable
 from typing import Any, TypeVar
@@ -9,9 +10,11 @@ import anyio
 from ..._conditions.paths import Schema
 from ..._engine.callers import identified
 from ..._engine.check import Check
+from ..._engine.definitions import Entries
 from ..._engine.route import ANONYMOUS, Connection, Route
 from ..._values import Refusal, unavailable
 from .. import listing, wire
+from ..latest import Latest
 from ..listing import Page
 from ..request import Json, Request
 from ..wire import Send
@@ -27,10 +30,12 @@ _HEADER_MISMATCH = -32020
 
 
 class Outbound(Connection):
-    def __init__(self, wrap: Wrap, page: Page | None) -> None:
-        """`page` lists tools by way of `listed` or `tools`, which is how schemas are learnt."""
+    def __init__(self, wrap: Wrap, page: Page | None, target: object) -> None:
+        """`page` lists tools by way of `listed` or `tools`, which is how schemas are learnt.
+        `target` is what has been wrapped."""
         wrap.for_client()
-        self._wrap, self._page = wrap, page
+        self._wrap, self._page, self._target = wrap, page, target
+        self.latest = Latest()
         self._caller = identified(wrap.caller) or ANONYMOUS
         self._schemas: dict[str, Schema] = {}
         self._output_schemas: dict[str, Schema | None] = {}
@@ -46,6 +51,9 @@ class Outbound(Connection):
 
     async def output_schema(self, tool: str) -> Schema | None:
         return None if await self.schema(tool) is None else self._output_schemas.get(tool)
+
+    async def definitions(self, tool: str) -> Entries | None:
+        return None if self._page is None else await self.latest.entries(tool, self._page)
 
     def session(self) -> str:
         return self._wrap.session
@@ -91,22 +99,27 @@ class Outbound(Connection):
         request = Request({"arguments": arguments}, name, self.caller(), self.route())
         return _model(await wire.call_tool(self._wrap, request.refused(refusal), sending))
 
-    async def listed(self, page: Json) -> Json:
+    async def listed(self, page: Json, params: Json | None, edition: int) -> Json:
+        """`edition` is that of `latest` when the page was asked for."""
         await self._wrap.engine.catch_up()
         self._schemas |= listing.schemas_in(page)
         for tool in listing.tools_in(page):
             self._output_schemas[tool["name"]] = listing.output_schema_of(tool)
-        return listing.filtered(self._wrap, self.caller(), self.route(), page)
+        found = listing.definitions_in(page.get("tools"), self._target)
+        self.latest.learn(found, edition, (params or {}).get("cursor"), page.get("nextCursor"))
+        return listing.filtered(self._wrap, self.caller(), self.route(), page, found)
 
     def forget_tools(self) -> None:
         """The server has said that its list has changed."""
         self._schemas = {}
+        self.latest.forget()
 
-    def offer(self, name: str, schema: Schema) -> Schema | None:
+    def offer(self, name: str, schema: Schema, entries: Entries | None = None) -> Schema | None:
         self._schemas[name] = schema
-        return listing.offer(self._wrap, self.caller(), self.route(), name, schema)
+        route = dataclasses.replace(self.route(), definitions=entries)
+        return listing.offer(self._wrap, self.caller(), route, name, schema)
 
-    def tools(self, tools: Iterable[T]) -> list[T]:
+    def tools(self, tools: Iterable[T], found: listing.Definitions) -> list[T]:
         """`listed`, for the SDK's models."""
         offered = []
         for tool in tools:
@@ -114,7 +127,7 @@ class Outbound(Connection):
             field = "input_schema" if "input_schema" in vars(model) else "inputSchema"
             own = getattr(model, field)
             self._output_schemas[model.name] = getattr(model, field.replace("input", "output"))
-            schema = self.offer(model.name, own)
+            schema = self.offer(model.name, own, found.get(model.name))
             if schema is not None:
                 offered.append(tool if schema is own else model.model_copy(update={field: schema}))
         return offered

@@ -23,7 +23,7 @@ def guard_session(session: Any, wrap: Wrap) -> None:
     def page(cursor: str | None) -> Any:
         return session.list_tools(params=types.PaginatedRequestParams(cursor=cursor))
 
-    outbound = Outbound(wrap, page)
+    outbound = Outbound(wrap, page, session)
     handle = need(session, "_message_handler")
 
     async def notice(message: Any) -> None:
@@ -46,8 +46,9 @@ def _guard_dispatcher(session: Any, outbound: Outbound) -> None:
         if method == "tools/call":
             modern = wire.is_modern(session.protocol_version)
             return await outbound.call(params, lambda p: inner(method, p, *args, **kwargs), modern)
+        edition = outbound.latest.edition
         result = await inner(method, params, *args, **kwargs)
-        return await outbound.listed(result) if method == "tools/list" else result
+        return await outbound.listed(result, params, edition) if method == "tools/list" else result
 
     session._dispatcher.send_raw_request = send_raw_request
 
@@ -70,9 +71,10 @@ def _guard_send_request(session: Any, outbound: Outbound) -> None:
             # A task's result has no room for a refusal.
             result = await outbound.call(params, send, raises=bool(params and "task" in params))
         else:
+            edition = outbound.latest.edition
             result = await inner(request, result_type, *args, **kwargs)
             if data.get("method") == "tools/list":
-                result = await outbound.listed(wire.dumped(result))
+                result = await outbound.listed(wire.dumped(result), data.get("params"), edition)
         return result_type.model_validate(result) if isinstance(result, dict) else result
 
     session.send_request = send_request

@@ -1,5 +1,6 @@
 """Guards a FastMCP server, with what it mounts and proxies."""
 
+import dataclasses
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
@@ -7,14 +8,18 @@ from typing import Any
 from fastmcp import FastMCP
 from fastmcp.server.providers.proxy import FastMCPProxy
 from fastmcp.tools import ToolResult
+from fastmcp.utilities.versions import dedupe_with_versions
 
 from ..._engine.decorated import Decorated
+from ..._engine.definitions import Definition, Entries
 from ..._observe.log import log
 from ..._values import Decision
 from .. import listing, wire
+from ..listing import Definitions, Page
+from ..request import Json
 from ..server import lowlevel
 from ..server.served import Registered, Run, Served
-from ..wrapping import Wrap, extend, need
+from ..wrapping import Wrap, extend, flags_added, need
 from . import tools as fastmcp_tools
 from .mounts import Mounts, current_request, visits_to
 
@@ -33,7 +38,9 @@ def guard_server(server: Any, wrap: Wrap) -> None:
 
     async def list_tools(self: Any, **kwargs: Any) -> Any:
         tools = await base.list_tools(self, **kwargs)
-        return tools if kwargs.get("run_middleware", True) else await served.offered(tools)
+        if kwargs.get("run_middleware", True):
+            return await served.as_defined(tools)
+        return await served.offered(tools)
 
     def entrance(method: str) -> Any:
         async def enter(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -72,6 +79,7 @@ class _FastMCP(Served):
     def __init__(self, server: Any, wrap: Wrap) -> None:
         super().__init__(server, wrap)
         self.mounts = Mounts(self)
+        self._list_tools = type(server).list_tools
         self._listed_with: dict[str, tuple[Decorated, ...]] = {}
 
     def watch(self, servers: Iterable[Any]) -> None:
@@ -93,6 +101,27 @@ class _FastMCP(Served):
         if found is not None:  # a provider of your own may lead to further servers
             self.watch(server for server, _ in found.mounts + found.transformed)
         return found
+
+    async def ask_for(self, name: str, page: Page | None) -> Entries:
+        tools = [tool for tool in await self._list_tools(self.server) if tool.name == name]
+        return (await self._definitions_of(tools)).get(name, ())
+
+    def definitions_in(self, page: Json) -> Definitions:
+        return {}  # `as_defined` has judged them, before they were adapted to the client's era
+
+    async def as_defined(self, tools: Any) -> Any:
+        """Those that may be listed for their definitions, which are final only past middleware."""
+        self.own_list.forget()
+        if not self.engine.policy.reads_definitions:
+            return tools
+        kept, found = [], await self._definitions_of(tools)
+        caller = await self.asker(current_request())
+        for tool in tools:
+            route = self.route_for_list(self.decorators_at_hand(tool.name))
+            route = dataclasses.replace(route, definitions=found[tool.name])
+            if listing.offer(self.wrap, caller, route, tool.name, tool.parameters) is not None:
+                kept.append(tool)
+        return kept
 
     def functions(self) -> Iterable[object]:
         need(self.server, "_local_provider._components")
@@ -118,3 +147,12 @@ class _FastMCP(Served):
             if schema is not None:
                 kept.append(tool.model_copy(update={"parameters": schema}))
         return kept
+
+    async def _definitions_of(self, tools: Iterable[Any]) -> Definitions:
+        found: Definitions = {}
+        # Clients are listed only the highest version of a tool.
+        for tool in dedupe_with_versions(list(tools), lambda tool: tool.name):
+            ways = (self.server, tool.name), *(await fastmcp_tools.followed(tool)).mounts
+            flags = [flag for server, name in ways for flag in flags_added(server, name)]
+            found[tool.name] = [Definition(tool.name, tool, flags)]
+        return found

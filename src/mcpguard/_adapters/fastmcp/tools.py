@@ -35,7 +35,7 @@ async def look_up(server: Any, name: str, meta: Any) -> Any:
 
 async def followed(tool: Any) -> Registered:
     """A tool under the name that clients see, with the function behind its mounts and renamings."""
-    found = Registered(tool.name, tool.parameters, None)
+    found = Registered(tool.name, tool.parameters, None, tool)
     while True:
         child = getattr(tool, "_server", None)
         if child is not None:

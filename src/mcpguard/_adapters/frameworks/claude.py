@@ -10,7 +10,7 @@ from ..._engine.ending import Ending
 from ..._engine.patterns import matcher
 from ..._engine.policy import Policy
 from ..._engine.route import Route
-from ..._values import Refusal, unavailable
+from ..._values import PolicyError, Refusal, unavailable
 from ..client.outbound import SECOND_NAME, Outbound
 from ..rounds import LONGEST_WAIT
 from ..wrapping import Wrap, extend, need, wraps_on
@@ -22,8 +22,12 @@ _REWRITTEN = re.compile(r"[^A-Za-z0-9_*?-]")
 def guard_options(options: Any, wrap: Wrap) -> None:
     if wrap.raises:
         raise TypeError("a hook cannot raise into your code; leave on_refusal out")
+    if wrap.engine.policy.reads_definitions:
+        raise PolicyError(
+            "a hook sees no list of tools, so it cannot enforce a pin; use the gateway"
+        )
     base: Any = type(options)
-    outbound = Outbound(wrap, None)
+    outbound = Outbound(wrap, None, options)
     need(types := sys.modules["claude_agent_sdk.types"], "HookMatcher.on_failure")
     need(options, "strict_mcp_config")
 

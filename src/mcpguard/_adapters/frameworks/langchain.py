@@ -9,10 +9,12 @@ from collections.abc import AsyncIterator, Awaitable
 from typing import Any
 
 import anyio
+from mcp.types import PaginatedRequestParams
 
 from ..._engine.background import is_apart
 from ..client.outbound import Outbound
 from ..client.session import guard_session
+from ..listing import Definitions, definitions_in, read_pages, tools_in
 from ..wrapping import Wrap, add_layer, extend, need
 
 
@@ -32,7 +34,7 @@ def guard_client(client: Any, wrap: Wrap) -> None:
             await client.get_tools(server_name=server)
             return {}
 
-        return Outbound(wrap, page)
+        return Outbound(wrap, page, client)
 
     async def intercept(request: Any, handler: Any) -> Any:
         def send(checked: dict[str, Any]) -> Awaitable[Any]:
@@ -57,10 +59,16 @@ def guard_client(client: Any, wrap: Wrap) -> None:
         tools = await base.get_tools(loader, server_name=server_name, **kwargs)
         await wrap.engine.catch_up()
         prefix = f"{server_name}_" if self.tool_name_prefix else ""
+        found, latest = None, outbound(server_name).latest
+        if wrap.engine.policy.reads_definitions:
+            found = await _definitions(base.session(self, server_name), client, tools, prefix)
+            latest.learn(found, latest.edition)
+        else:
+            latest.forget()
         for tool in tools:
-            tool.args_schema = outbound(server_name).offer(
-                tool.name.removeprefix(prefix), tool.args_schema
-            )
+            name = tool.name.removeprefix(prefix)
+            entries = None if found is None else found.get(name, ())
+            tool.args_schema = outbound(server_name).offer(name, tool.args_schema, entries)
         outbound(server_name).seen_all()
         return [tool for tool in tools if tool.args_schema is not None]
 
@@ -88,6 +96,23 @@ async def _cancelled_once(call: Awaitable[Any]) -> Any:
         if task.cancel():
             with anyio.CancelScope(shield=True):
                 await asyncio.wait([task])
+
+
+async def _definitions(opening: Any, client: Any, loaded: list[Any], prefix: str) -> Definitions:
+    """The framework's tools keep only part of a definition, so the server is asked for the rest.
+    It could answer differently the second time, so what they keep is an entry too."""
+    async with opening as session:
+        pages = await read_pages(
+            "*", lambda cursor: session.list_tools(params=PaginatedRequestParams(cursor=cursor))
+        )
+    sent = [tool for page in pages or () for tool in tools_in(page)]
+    by_name = {prefix + tool["name"]: tool for tool in sent}
+    shown = [
+        {**by_name[tool.name], "description": tool.description, "inputSchema": tool.args_schema}
+        for tool in loaded
+        if tool.name in by_name
+    ]
+    return definitions_in(sent + shown, client)
 
 
 async def _through(layer: Any, handler: Any, request: Any) -> Any:

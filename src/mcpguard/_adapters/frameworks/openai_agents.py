@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from ..client.outbound import Outbound
+from ..listing import definitions_in
 from ..wrapping import Wrap, extend, need
 
 
@@ -13,15 +14,16 @@ def guard_server(server: Any, wrap: Wrap) -> None:
         await server.list_tools()
         return {}
 
-    base, outbound = type(server), Outbound(wrap, page)
+    base, outbound = type(server), Outbound(wrap, page, server)
     util = sys.modules["agents.mcp.util"]
     invoked, digest = need(util, "_mcp_invocation_tool"), need(util, "_tool_definition_digest")
     altered: dict[str, tuple[Any, Any]] = {}  # a definition as we offered it, and as it came
 
     def offer(tools: list[Any]) -> list[Any]:
-        offered = []
+        offered, found = [], definitions_in(tools, server)
+        outbound.latest.learn(found, outbound.latest.edition)
         for own in tools:
-            for tool in outbound.tools([own]):
+            for tool in outbound.tools([own], found):
                 offered.append(tool)
                 if tool is not own:
                     altered[tool.name] = tool, own

@@ -6,12 +6,13 @@ from typing import Any
 
 from ..client.clients import guard_fastmcp_client
 from ..client.outbound import Outbound
+from ..listing import Definitions, definitions_in
 from ..wrapping import Wrap, extend, need
 
 
 def guard_toolset(toolset: Any, wrap: Wrap) -> None:
     base, errors = type(toolset), sys.modules["pydantic_ai.exceptions"]
-    outbound = Outbound(wrap, None)
+    outbound = Outbound(wrap, None, toolset)
     failed = need(errors, "ToolFailed")
 
     def build_client(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -22,12 +23,20 @@ def guard_toolset(toolset: Any, wrap: Wrap) -> None:
             self._cached_tools = None  # it holds the list as another caller may have been given it
         return await base.list_tools(self)
 
+    async def definitions(self: Any) -> Definitions | None:
+        """The framework's own form of a tool lacks its title."""
+        if not wrap.engine.policy.reads_definitions:
+            return None
+        kept = self._kept_tools
+        return definitions_in(await self.list_tools() if kept is None else kept, self.client)
+
     async def get_tools(self: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
         # The list may come from a cache or from `tools=`, and so not by way of the client.
         await wrap.engine.catch_up()
-        offered = {}
+        offered, found = {}, await definitions(self)
         for name, tool in (await base.get_tools(self, *args, **kwargs)).items():
-            schema = outbound.offer(name, tool.tool_def.parameters_json_schema)
+            entries = None if found is None else found.get(name, ())
+            schema = outbound.offer(name, tool.tool_def.parameters_json_schema, entries)
             if schema is not None:
                 definition = replace(tool.tool_def, parameters_json_schema=schema)
                 offered[name] = replace(tool, tool_def=definition)
@@ -43,6 +52,7 @@ def guard_toolset(toolset: Any, wrap: Wrap) -> None:
             raise
 
     need(toolset, "_cached_tools")
+    need(toolset, "_kept_tools")
     wrap.once(need(toolset, "client"), guard_fastmcp_client)
     extend(
         toolset,

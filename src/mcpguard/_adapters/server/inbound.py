@@ -2,7 +2,7 @@
 
 import inspect
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Hashable
 from typing import Any
 
 from mcp.server.session import ServerSession
@@ -11,6 +11,7 @@ from ..._conditions.paths import Schema
 from ..._decorators.hosts import principal
 from ..._engine.approvals import Question
 from ..._engine.callers import identified
+from ..._engine.definitions import Entries
 from ..._engine.route import ANONYMOUS, Connection
 from ..._observe.log import log
 from ..._values import Call
@@ -19,6 +20,9 @@ from ..client.session import MCP2
 from ..listing import Page, find_schema, find_tool, output_schema_of
 from ..wrapping import Wrap, need_later
 
+LookUp = Callable[[str, Hashable, Page | None], Awaitable[Entries | None]]
+"""Gives a tool's definitions, for whoever is asking."""
+
 
 def check_sdk() -> None:
     if MCP2:
@@ -26,9 +30,10 @@ def check_sdk() -> None:
 
 
 class Inbound(Connection):
-    def __init__(self, context: Any, page: Page | None) -> None:
+    def __init__(self, context: Any, page: Page | None, look_up: LookUp) -> None:
         """`context` is the SDK's request context, or None for a call that no client made."""
-        self._context, self._page = context, page
+        self._context, self._page, self._look_up = context, page, look_up
+        self._caller: str | None = None
         self.modern = wire.is_modern(getattr(context, "protocol_version", None))
         self.can_end_round = page is not None
         """Once a call is on its way to the tool, it is too late to end a round and ask."""
@@ -36,10 +41,12 @@ class Inbound(Connection):
     async def caller(self, wrap: Wrap) -> str | None:
         """None if the user's function fails to name one."""
         if wrap.caller is None:
-            return principal(getattr(self._context, "request", None)) or ANONYMOUS
-        if callable(wrap.caller):
-            return await self._named_by(wrap.caller)
-        return identified(wrap.caller)
+            self._caller = principal(getattr(self._context, "request", None)) or ANONYMOUS
+        elif callable(wrap.caller):
+            self._caller = await self._named_by(wrap.caller)
+        else:
+            self._caller = identified(wrap.caller)
+        return self._caller
 
     async def schema(self, tool: str) -> Schema | None:
         # Not kept: a server may list other tools for another caller.
@@ -47,6 +54,9 @@ class Inbound(Connection):
 
     async def output_schema(self, tool: str) -> Schema | None:
         return None if self._page is None else output_schema_of(await find_tool(tool, self._page))
+
+    async def definitions(self, tool: str) -> Entries | None:
+        return await self._look_up(tool, (self._caller, self.session()), self._page)
 
     def session(self) -> str | None:
         if self._context is None or self.modern or self._context.session.client_params is None:

@@ -5,7 +5,9 @@ from collections.abc import Awaitable, Iterable
 from typing import Any
 
 from ..._engine.decorated import Decorated
+from ..._engine.definitions import Entries
 from ..client.session import MCP2
+from ..listing import Page, definitions_in
 from ..wrapping import Wrap, need, need_later
 from . import lowlevel
 from .served import Registered, Served
@@ -40,6 +42,11 @@ class _WithTools(Served):
     async def find(self, name: str, meta: Any) -> Registered | None:
         return self._registered(name)
 
+    async def ask_for(self, name: str, page: Page | None) -> Entries | None:
+        if page is not None:
+            return await super().ask_for(name, page)
+        return definitions_in(await self.server.list_tools(), self.server).get(name, ())
+
     def functions(self) -> Iterable[object]:
         return (tool.fn for tool in self.server._tool_manager.list_tools())
 
@@ -48,4 +55,4 @@ class _WithTools(Served):
 
     def _registered(self, name: str) -> Registered | None:
         tool = self.server._tool_manager.get_tool(name)
-        return None if tool is None else Registered(name, tool.parameters, tool.fn)
+        return None if tool is None else Registered(name, tool.parameters, tool.fn, tool)

@@ -68,7 +68,7 @@ class Exchange:
 
     async def _round_trip(self, request: Json) -> Json:
         session, request_id = self.session, request["id"]
-        edition = session.catalog.edition
+        edition = session.catalog.latest.edition
         answer = session.awaited[request_id] = asyncio.get_running_loop().create_future()
         try:
             await self._road.to_server(request)
@@ -79,5 +79,6 @@ class Exchange:
                 notice = self.notice if request_id == self.request["id"] else None
                 session.send_later(self._road.to_server, notice or cancellation(request_id))
         if request["method"] == "tools/list":
-            session.catalog.learn(part(response, "result"), edition)
+            cursor = part(request, "params").get("cursor")
+            session.catalog.learn(part(response, "result"), edition, cursor)
         return response

@@ -7,6 +7,7 @@ from ..._adapters.request import Request
 from ..._conditions.paths import Schema
 from ..._engine.approvals import Question
 from ..._engine.check import Check
+from ..._engine.definitions import Entries
 from ..._engine.route import ANONYMOUS, Connection, Route
 from ..._guard import Guard
 from ..._values import Call
@@ -31,7 +32,8 @@ class Judge:
         if exchange.request["method"] == "tools/list":
             page = await exchange.send(exchange.params)
             await self._wrap.engine.catch_up()
-            return listing.filtered(self._wrap, self._caller, self._route(Connection()), page)
+            route, found = self._route(Connection()), listing.definitions_in(page.get("tools"))
+            return listing.filtered(self._wrap, self._caller, route, page, found)
 
         def send(params: Json, check: Check) -> Awaitable[Json]:
             return exchange.send(params)
@@ -57,6 +59,9 @@ class _Client(Connection):
 
     async def output_schema(self, tool: str) -> Schema | None:
         return listing.output_schema_of(await self._exchange.tool(tool))
+
+    async def definitions(self, tool: str) -> Entries | None:
+        return await self._exchange.session.catalog.latest.entries(tool, self._exchange.list_tools)
 
     def on_late_answer(self, notify: Callable[[], None]) -> None:
         self._exchange.on_late_answer(notify)

@@ -1,0 +1,46 @@
+"""A saved list of tools: writing one, and letting it stand in for a server."""
+
+from pathlib import Path
+
+from .._engine.definitions import Definition, Entries
+from .._engine.policy import Policy
+from .._engine.route import Connection
+from .._files.tool_lists import load_tools, saved_form, wire_tools
+from .._rules.pin import Pin
+from .._text import printable
+from .output import Failure, echo
+from .source import describe
+
+
+def save(listing: object, path: Path, force: bool) -> None:
+    """A list is replaced without asking, since that is how a change is accepted."""
+    text = saved_form(listing)
+    if path.exists() and not force and not _holds_tools(path):
+        raise Failure(printable(f"{path} holds no list of tools; --force replaces it"))
+    try:
+        path.write_text(text, encoding="utf-8", newline="\n")
+    except OSError as error:
+        raise Failure(printable(f"{path}: {describe(error)}")) from None
+    echo(printable(f"Saved the list of tools to {path}."), err=True)
+
+
+class StandIn(Connection):
+    """For commands that judge calls with no server. Without a list, a tool is as it was pinned."""
+
+    def __init__(self, policy: Policy, listing: object = None) -> None:
+        self._policy = policy
+        self._tools = None if listing is None else wire_tools(listing)
+
+    async def definitions(self, tool: str) -> Entries:
+        plan = self._policy.plan(tool)
+        if self._tools is None:
+            return plan.rules(Pin)[0].pinned.by_name.get(tool, ())
+        return [Definition(tool, sent, plan.flags) for sent in self._tools if sent["name"] == tool]
+
+
+def _holds_tools(path: Path) -> bool:
+    try:
+        wire_tools(load_tools(path))
+    except (OSError, ValueError):
+        return False
+    return True
