@@ -1,13 +1,14 @@
 """`refund`: what counts as a failure, and what comes back."""
 
 import asyncio
+import contextlib
 
 import anyio
 import pytest
 from mcp import types
 
 import peers
-from endings import ToolError
+from endings import ToolError, make_act
 from mcpguard import Decision, Guard, PolicyViolation
 from running.calls import Broken, code_of, failing, giving, hanging, raising, text_result
 from support import MCP2, needs_mcp2
@@ -92,6 +93,25 @@ async def test_on_the_wire(guard, side, error):
         (outcome,) = await asyncio.gather(peer.call("act"), return_exceptions=True)
     is_error_result = isinstance(outcome, dict)
     assert await is_spent(guard) is not (side == "client" and is_error_result)
+
+
+@needs_mcp2
+async def test_a_proxy_refunds_its_servers_failure_and_not_its_own(guard):
+    from fastmcp import Client
+    from fastmcp.server import create_proxy
+
+    guard.tools("act").quota(1, "day", refund=True)
+    server = peers.Server("s")
+    server.add_tool(make_act(print))
+    async with contextlib.AsyncExitStack() as upstream:
+        url = await upstream.enter_async_context(peers.serve(server))
+        proxy = guard.wrap(create_proxy(url))
+        async with Client(proxy) as client:
+            assert (await client.call_tool_mcp("act", {"do": "fail"})).is_error
+        assert not await is_spent(guard)
+    async with Client(proxy) as client:
+        await asyncio.gather(client.call_tool_mcp("act", {"do": "work"}), return_exceptions=True)
+    assert await is_spent(guard)
 
 
 @pytest.mark.parametrize("limit", ["quota", "rate_limit"])

@@ -22,11 +22,11 @@ from .._advisor.risk import assess
 from .._advisor.survey import is_barred
 from .._conditions import words
 from .._rules.access import Allow
-from .._rules.limits import Limit
 from .._rules.validate import ValidateOwn
 from .._text import MASK, printable
 from .._values import PolicyError
 from . import host
+from .bounds import bounds_of
 from .gateway.approver import ApproverCommand
 from .gateway.console import Console
 from .gateway.judge import Judge
@@ -118,7 +118,7 @@ def explain(policy: PolicyName, tool: str, arguments: str, file: Path | None) ->
     facts = [("Verdict", decision.code), ("Rule", decision.rule or next(listing, "default"))]
     if not decision:
         facts.append(("Message", decision.message))
-    facts += [("Limit", _limit(rule)) for rule in plan.rules(Limit)] or [("Limit", "none")]
+    facts += bounds_of(plan)
     for label, text in facts + notes:
         echo(f"{label + ':':9}{printable(text)}", 9)
     sys.exit(not decision)
@@ -248,14 +248,3 @@ def _print_table(rows: list[dict[str, Any]]) -> None:
         echo(f"{lead}  {category:11}  {level:8}  {printable(why)}", width + 25)
     counts = "".join(f", {n} {kind}" for kind, n in Counter(r["category"] for r in rows).items())
     echo(f"\n{len(rows)} tools{counts}".replace(",", ":", 1), 0)
-
-
-def _limit(rule: Limit) -> str:
-    parts = [f"{rule.meter}", f"scope {rule.scope}"]
-    if rule.counter:
-        parts.append(f"counter {rule.counter}")
-    if rule.cost != 1:
-        parts.append(f"cost {rule.cost}")
-    if rule.per:
-        parts.append(f"for each {rule.per}")
-    return f"{', '.join(parts)} ({rule.where})"

@@ -70,7 +70,8 @@ def _has_failed(check: Check, ending: Ending) -> bool:
         return False
     if ending.error is not None:
         return not (ending.on_wire or _leaves_doubt(ending.error))
-    if check.raised is not None and _leaves_doubt(check.raised):
+    # A proxy returns its server's error results, so what it raises is a failure of its own.
+    if check.raised is not None and (not check.route.local or _leaves_doubt(check.raised)):
         return False
     try:
         fields = fields_of(ending.result, ending.on_wire)
