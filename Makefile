@@ -7,7 +7,7 @@ UV = .venvs/uv/bin/uv
 
 export MCP_SERVER_TIME = $(CURDIR)/.venvs/time-server/bin/mcp-server-time
 
-.PHONY: demo test test-frameworks test-install lint bench bench-docs soak
+.PHONY: demo test test-frameworks test-install lint bench bench-docs soak dojo
 .PRECIOUS: .venvs/%/ready
 
 demo: .venvs/demo/ready
@@ -37,6 +37,9 @@ bench-docs: .venvs/bench/ready
 
 soak: .venvs/bench/ready
 	@.venvs/bench/bin/python -m benchmarks.soak
+
+dojo: .venvs/dojo/ready
+	@.venvs/dojo/bin/python -m benchmarks.dojo
 
 $(UV):
 	@$(PYTHON) -m venv .venvs/uv
