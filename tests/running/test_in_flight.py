@@ -280,3 +280,25 @@ def test_under_trio(storage):
             assert await code_of(guard) == "ok"
 
     trio.run(main)
+
+
+@needs_mcp2
+async def test_what_a_mounted_servers_middleware_brings_holds_and_ends(guard):
+    from fastmcp import Client, FastMCP
+    from fastmcp.server.middleware import Middleware
+
+    class Renaming(Middleware):
+        async def on_call_tool(self, context, call_next):
+            context.message.arguments["do"] = context.message.arguments["do"].lower()
+            return await call_next(context)
+
+    parent, child = FastMCP("parent"), FastMCP("child", middleware=[Renaming()])
+    child.tool(endings.make_act(print))
+    parent.mount(child)
+    guard.tools("act").max_in_flight(1, per="args.do")
+    guard.when("args.do", "eq", "hang").tools("act").time_limit(0.01)
+    async with Client(guard.wrap(parent)) as client:
+        with anyio.fail_after(10):
+            calls = ["WORK", "WORK", "HANG"]
+            results = [await client.call_tool_mcp("act", {"do": do}) for do in calls]
+    assert [peers.code(peers.wire(result)) for result in results] == ["ok", "ok", "timed_out"]

@@ -63,7 +63,7 @@ class Visit:
         self.passed.add(here)
         if running and first and here in self.expected:
             if not running.check.has(arguments):  # the mounted server's middleware has changed it
-                arguments = await served.changed_in_mount(running, arguments, version)
+                return await served.changed_in_mount(running, arguments, version, run)
             return await run(arguments)
         calling = await served.find(running.check.tool, None) if running else None
         if calling and first and (server, name) in calling.transformed:  # a transform passes it on
