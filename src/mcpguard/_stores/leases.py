@@ -12,6 +12,8 @@ import anyio.to_thread
 
 from .._observe.log import log
 from .forks import fork_safe_lock
+from .meters import Slots
+from .returns import Return
 
 LEASE_SECONDS = 20.0
 _RENEWALS_PER_LEASE = 4
@@ -40,10 +42,11 @@ class Leases:
                 self._thread = thread
             self._keys[holder] = key
 
-    def drop(self, holders: Iterable[int]) -> None:
+    def drop(self, returns: Iterable[Return]) -> None:
         with self._lock:
-            for holder in holders:
-                self._keys.pop(holder, None)
+            for each in returns:
+                if isinstance(each.meter, Slots):
+                    self._keys.pop(each.receipt, None)
 
     async def aclose(self) -> None:
         """End the thread now, unless a call that is still running needs it."""

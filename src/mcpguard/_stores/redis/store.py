@@ -71,7 +71,7 @@ class RedisStore:
         returns = redeem(charges, after)
         if not returns:
             return None
-        self._leases.drop(each.receipt for each in returns if isinstance(each.meter, Slots))
+        self._leases.drop(returns)
         return finish_quietly(self._give_back(returns, caller))
 
     async def recall(self, keys: Sequence[str], caller: str) -> list[Mapping[str, int]]:

@@ -66,7 +66,7 @@ class SqliteStore:
         returns = redeem(charges, after)
         if not returns:
             return None
-        self._leases.drop(each.receipt for each in returns if isinstance(each.meter, Slots))
+        self._leases.drop(returns)
         try:
             waiting = self._run(functools.partial(self._give_back, returns))
         except StorageDown as error:
