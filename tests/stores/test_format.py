@@ -145,7 +145,7 @@ MARK = "4319945cb0b01c00 4319945ca2620000 0000000d 6d61696c253230254333254139"
 
 @pytest.fixture
 def holder_seven(monkeypatch):
-    monkeypatch.setattr("secrets.randbits", lambda bits: 7)
+    monkeypatch.setattr("mcpguard._stores.meters._holders.getrandbits", lambda bits: 7)
 
 
 async def write_slot_and_mark(store):

@@ -2,7 +2,7 @@
 --
 -- ARGV[1] is JSON: a list of calls, each [spend, charge, charge, ...], whose charges take their
 -- keys from KEYS in order. A charge is a kind and its terms, or the position of an equal one before
--- it. The reply is the time, and then (call, charge, wait) for each call that does not fit.
+-- it. The reply is the time; if any call does not fit, in a list with (call, charge, wait) of each.
 
 -- Each kind gives a wait; or nil, and then the state to write, if any, and its life.
 local kinds = {}
@@ -99,4 +99,4 @@ for number, call in ipairs(cjson.decode(ARGV[1])) do
   end
   offset = offset + #call - 1
 end
-return reply
+return #reply == 1 and now or reply

@@ -11,7 +11,7 @@ from ..outage import Outage
 from ..protocol import StorageDown, StorageFull
 from . import scripts
 from .scripts import Script
-from .stalls import Stalls
+from .ticker import Ticker
 
 MAX_CONNECTIONS = 16
 _CALLS_PER_TRIP = 128
@@ -38,7 +38,7 @@ class Link:
         self._clients, self._cluster = clients, cluster
         self._timeout, self._outage = timeout, outage
         self._loop = asyncio.get_running_loop()
-        self._stalls = Stalls(max(timeout / 50, 0.01))
+        self._ticker = Ticker(max(timeout / 50, 0.01))
         # Off a Cluster there is one lane, which has a connection to itself.
         self._connections = asyncio.Semaphore(MAX_CONNECTIONS if cluster else MAX_CONNECTIONS - 1)
         self._lanes: dict[bytes, deque[_Queued]] = {}
@@ -54,10 +54,10 @@ class Link:
             return await reply
         queue = self._lanes[lane] = deque()
         try:
-            now, *refused = await self._attempt(scripts.CHARGE, keys, (b"[%b]" % call,), deadline)
+            answer = await self._attempt(scripts.CHARGE, keys, (b"[%b]" % call,), deadline)
             if is_probe:
                 self._outage.ended()
-            return refused[0][1:] if refused else int(now)
+            return answer if isinstance(answer, int) else list(answer[1][1:])
         except StorageDown:
             _fail(queue, StorageDown)
             raise
@@ -81,7 +81,7 @@ class Link:
 
     async def aclose(self, *, connections: bool) -> None:
         while (
-            self._lanes or self._stalls.watchers
+            self._lanes or self._ticker.trips
         ):  # for one time-out at most, since no call joins a closing link
             await asyncio.sleep(0.01)
         for client in self._clients if connections else ():
@@ -94,25 +94,29 @@ class Link:
     ) -> Any:
         rest = (b"%d" % len(keys), *keys, *args)
         failures, sent_at = self._outage.failures, deadline
-        with self._stalls as stalled_before:
-            try:
-                async with asyncio.timeout_at(deadline):
-                    if script is scripts.CHARGE and not self._cluster:
-                        sent_at = self._loop.time()
-                        return await self._evaluate(script, rest)
-                    async with self._connections:
-                        sent_at = self._loop.time()
-                        await self._clients[0].initialize()  # or redis-py 7 picks a node at random
-                        return await self._evaluate(script, rest)
-            except Exception as error:
-                # An outage can let calls through, so no caller may be able to bring one about.
-                # Redis is blamed only if it had most of the time-out, with this loop listening.
-                time_given = deadline - sent_at - (self._stalls.total() - stalled_before)
-                if time_given >= self._timeout * 3 / 4 and type(error) is not self._pool_is_empty:
-                    raise self._outage.failed(error) from None
-                if self._outage.failures > failures:  # as another round trip found meanwhile
-                    raise StorageDown from None
-                raise StorageFull(_OVERLOAD) from None
+        stalled_before = self._ticker.stalled()
+        trip = asyncio.timeout(None)
+        self._ticker.watch(trip, deadline)
+        try:
+            async with trip:
+                if script is scripts.CHARGE and not self._cluster:
+                    sent_at = self._loop.time()
+                    return await self._evaluate(script, rest)
+                async with self._connections:
+                    sent_at = self._loop.time()
+                    await self._clients[0].initialize()  # or redis-py 7 picks a node at random
+                    return await self._evaluate(script, rest)
+        except Exception as error:
+            # An outage can let calls through, so no caller may be able to bring one about.
+            # Redis is blamed only if it had most of the time-out, with this loop listening.
+            time_given = deadline - sent_at - (self._ticker.stalled() - stalled_before)
+            if time_given >= self._timeout * 3 / 4 and type(error) is not self._pool_is_empty:
+                raise self._outage.failed(error) from None
+            if self._outage.failures > failures:  # as another round trip found meanwhile
+                raise StorageDown from None
+            raise StorageFull(_OVERLOAD) from None
+        finally:
+            del self._ticker.trips[trip]
 
     async def _evaluate(self, script: Script, rest: Sequence[object]) -> Any:
         execute = self._clients[0].execute_command
@@ -158,7 +162,8 @@ class Link:
         elif task.exception():
             _fail(batch, StorageFull, _OVERLOAD)
         else:
-            now, *refusals = task.result()
+            answer: Any = task.result()
+            now, refusals = (answer, []) if isinstance(answer, int) else (answer[0], answer[1:])
             refused = {number: reply for number, *reply in refusals}
             for number, queued in enumerate(batch):
                 if not queued.reply.done():

@@ -1,6 +1,7 @@
 """The store in Redis: its keys, and what its scripts are sent. `link.py` does the sending."""
 
 import asyncio
+import functools
 from collections import defaultdict
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any
@@ -21,6 +22,7 @@ from .connect import clients_of, open_storage
 from .link import Link
 
 _CLAIMS: tuple[Claim, ...] = ("unknown", "valid", "expired")
+_recently_hashed = functools.lru_cache(maxsize=4096)(hashed)
 
 
 class RedisStore:
@@ -50,18 +52,36 @@ class RedisStore:
 
     async def take(self, charges: Sequence[Charge], caller: str, spend: bool) -> Shortfall | None:
         lane = self._lane(caller)
-        keys = [lane + hashed(charge.key) for charge in charges]
+        keys, terms = [], [b"1" if spend else b"0"]
         holders: dict[int, int] = {}
-        call = scripts.as_list([b"1" if spend else b"0", *self._terms(charges, holders)])
-        reply = await self._link().charge(lane, keys, call)
+        first_with: dict[Mark | Unmarked, int] = {}  # thousands of marks may have one meter
+        for position, charge in enumerate(charges):
+            keys.append(lane + _recently_hashed(charge.key))
+            meter = charge.meter
+            if isinstance(meter, (Bucket, Quota)):
+                terms.append(
+                    scripts.limit_terms(
+                        meter.kind, meter.amount, meter.window, meter.size, charge.cost
+                    )
+                )
+            elif isinstance(meter, Slots):
+                holders[position] = new_holder()
+                terms.append(scripts.slot_terms(meter, holders[position], self._leases.life))
+            elif meter in first_with:
+                terms.append(b"%d" % first_with[meter])
+            else:
+                first_with[meter] = position
+                terms.append(scripts.mark_terms(meter))
+        reply = await self._link().charge(lane, keys, scripts.as_list(terms))
         if not isinstance(reply, int):
             position, wait = reply
             return fall_short([(charges[position], wait)])
         if spend:
-            for position, charge in enumerate(charges):
-                charge.receipt = holders.get(position, reply)
+            for charge in charges:
+                charge.receipt = reply
             # Only now, so that the slots of a call that gave up waiting lapse by themselves.
             for position, holder in holders.items():
+                charges[position].receipt = holder
                 self._leases.keep(holder, keys[position])
         return None
 
@@ -110,25 +130,6 @@ class RedisStore:
     async def aclose(self) -> None:
         await self._leases.aclose()
         await self._close_link()
-
-    def _terms(self, charges: Sequence[Charge], holders: dict[int, int]) -> list[bytes]:
-        """Each charge for charge.lua. Fills `holders` by position, for those that take a slot."""
-        terms = []
-        first_with: dict[Mark | Unmarked, int] = {}  # thousands of marks may have one meter
-        for position, charge in enumerate(charges):
-            meter = charge.meter
-            if isinstance(meter, (Bucket, Quota)):
-                shape = meter.kind, meter.amount, meter.window, meter.size
-                terms.append(scripts.limit_terms(*shape, charge.cost))
-            elif isinstance(meter, Slots):
-                holder = holders[position] = new_holder()
-                terms.append(scripts.slot_terms(meter, holder, self._leases.life))
-            elif meter in first_with:
-                terms.append(b"%d" % first_with[meter])
-            else:
-                first_with[meter] = position
-                terms.append(scripts.mark_terms(meter))
-        return terms
 
     async def _give_back(self, returns: list[Return], caller: str) -> None:
         keys = self._keys([each.key for each in returns], caller)
