@@ -8,7 +8,7 @@ import functools
 import logging
 import time
 
-from mcpguard import Guard
+from mcpguard import Caller, Guard, PolicyViolation
 
 from . import ours, peers
 from .results import Table
@@ -59,12 +59,38 @@ def _audited(amount: int) -> Contender:
     return ours.decorated(guard, limit, guard.validate())
 
 
+def _beside_sections(amount: int) -> Contender:
+    guard = Guard()
+    for number in range(100):
+        guard.when("caller.scopes", "contains", f"role{number}").tools(f"other{number}_*").deny()
+    return ours.decorated(guard, guard.rate_limit(f"{amount}/day"))
+
+
+def _in_a_section(amount: int) -> Contender:
+    guard = Guard(default="deny")
+    operators = guard.when("caller.scopes", "contains", "vm:write")
+
+    @operators.allow()
+    @operators.require("args.pool", "eq", value_from="caller.claims.team")
+    @operators.rate_limit(f"{amount}/day")
+    async def reboot(pool: str) -> bool:
+        return True
+
+    # A server names the caller before the handler runs, so that is not timed.
+    named = contextlib.AsyncExitStack()
+    named.enter_context(guard.as_caller(Caller("ann", ["vm:read", "vm:write"], {"team": "red"})))
+    named.push_async_callback(guard.aclose)
+    return Contender(lambda _: reboot(pool="red"), refusal=PolicyViolation, close=named.aclose)
+
+
 _SET_UPS: dict[str, Build] = {
     PLAIN: _plain,
     "with a quota for the bucket": _with_quota,
     "with `per`": _with_per,
     "with `validate()`": _with_validate,
     AUDITED: _audited,
+    "The first row, with 100 sections on other tools": _beside_sections,
+    "A role's section with `value_from` and a bucket": _in_a_section,
     "The first, with `refund`": _with_refund,
     "with `max_in_flight`": _with_cap,
     "with `time_limit`": _with_time_limit,

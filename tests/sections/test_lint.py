@@ -4,10 +4,11 @@ import pytest
 
 from sections.writing import all_of, has, on, with_sections
 
+PROPERTIES = {"n": {"type": "integer"}, "size": {"type": "integer", "default": 100}}
 CATALOG = [
     {
         "name": name,
-        "inputSchema": {"type": "object", "properties": {"n": {"type": "integer"}}},
+        "inputSchema": {"type": "object", "properties": PROPERTIES},
         "annotations": {"readOnlyHint": True},
     }
     for name in ("get_a", "get_b")
@@ -79,3 +80,20 @@ def test_rules_for_different_callers_do_not_contradict_each_other():
 
     guests = {"when": [has("guest")], "hide": ["get_a"], "tools": {"get_b": {"action": "deny"}}}
     assert with_sections(only("a", 1), only("b", 2), guests).lint(CATALOG) == []
+
+
+@pytest.mark.parametrize(
+    ("condition", "code", "text"),
+    [
+        (on("args.m", "eq", 1), "unknown_path", "args.m"),
+        (on("args.m", "eq", value_from="caller.name"), "unknown_path", "args.m"),
+        (on("args.n", "eq", value_from="args.m"), "unknown_path", "args.m"),
+        (on("args.n", "eq", "1"), "wrong_type", "args.n"),
+        (on("server", "eq", "caller.claims.home"), "placeholder", "value_from"),
+        (on("args.size", "gt", 10), "unsafe_default", "size"),
+    ],
+)
+def test_a_sections_conditions_are_checked_as_a_rules_are(condition, code, text):
+    section = {"when": [condition], "tools": {"get_a": {"action": "deny"}}}
+    (found,) = with_sections(section, top={"tools": {"get_*": {}}}).lint(CATALOG)
+    assert (found.code, text in found.message) == (code, True)

@@ -199,7 +199,7 @@ async def test_a_stored_count_is_known_by_its_sections_conditions_and_not_its_pl
     async with with_sections(first, second, default="allow", storage=storage) as guard:
         assert await code(guard, {"a": 1}, caller=WRITER) == OK
 
-    moved = {**first, "when": first["when"][::-1], "description": "Moved"}
+    moved = {**first, "when": [on("args.a", "eq", 1.0), has("write")], "description": "Moved"}
     async with with_sections(second, moved, default="allow", storage=storage) as guard:
         assert await codes(guard, {"a": 1}, {"a": 2}, caller=WRITER) == [LIMITED, OK]
 
@@ -211,6 +211,19 @@ async def test_a_stored_count_is_known_by_its_sections_conditions_and_not_its_pl
         renewed = Caller("bob", ["write", "more"], {"jti": "2"})
         assert await codes(guard, {"a": 1}, {"a": 3}, caller=renewed) == [LIMITED, OK]
         assert await code(guard, {"a": 1}, caller=ADMIN) == OK
+
+
+async def test_the_keys_of_such_counts_are_part_of_the_storage_format(redis_url, redis_server):
+    async with Guard(storage=redis_url) as guard:
+        admins = guard.when("caller.scopes", "contains", "admin").unless("args.a", "eq", 2)
+        admins.tools("t").quota(1, "hour")
+        guard.tools("t").quota(1, "hour", per="args").quota(1, "hour", per="caller.claims.team")
+        await code(guard, {"a": 1}, caller=ADMIN)
+    assert sorted(redis_server.client.keys("mcpguard:*")) == [
+        b"mcpguard:1:default:3955f82d364e169c8a4a2fbfd4915cdd",
+        b"mcpguard:1:default:4935b9dc59af3df296de0f60b0c5861a",
+        b"mcpguard:1:default:b96ee813743574e2fe9f2e290015a26d",
+    ]
 
 
 async def test_stored_counts_for_facts_and_for_all_arguments(storage):

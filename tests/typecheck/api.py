@@ -5,7 +5,7 @@ from typing import assert_type
 from mcp import Client, ClientSession
 from mcp.server.mcpserver import MCPServer
 
-from mcpguard import Call, Decision, Finding, Guard, Result, Tools
+from mcpguard import Call, Caller, Decision, Finding, Guard, Result, Section, Tools
 
 
 async def approver(call: Call) -> bool:
@@ -69,3 +69,28 @@ def misspell(decision: Decision) -> None:
     guard.tools("a").deny_if("args.n", "equals", 5)  # type: ignore[arg-type]
     print(decision.code == "rate_limited")
     print(decision.code == "ratelimited")  # type: ignore[comparison-overlap]
+
+
+ann = Caller("ann", ["vm:write"], {"team": "red"})
+operators = assert_type(guard.when("caller.scopes", "contains", "vm:write"), Section)
+at_night = assert_type(operators.unless("time.hour", "between", [9, 16]), Section)
+assert_type(operators.tools("a").require("args.pool", "eq", value_from="caller.claims.team"), Tools)
+
+
+@at_night.require_approval()
+async def reboot(vmid: int) -> bool:
+    return True
+
+
+async def use_sections(call: Call) -> None:
+    assert_type(await reboot(1), bool)
+    assert_type(call.scopes, tuple[str, ...])
+    assert_type(call.server, str | None)
+    guard.wrap(server, caller=lambda context: ann, server="prod")
+    with guard.as_caller(ann):
+        await guard.authorize("a", caller=ann, server="prod")
+    await reboot("1")  # type: ignore[arg-type]
+    guard.when("caller.scopes", "has", "vm:write")  # type: ignore[arg-type]
+    operators.require("args.pool", "eq", valuefrom="caller.name")  # type: ignore[call-arg]
+    operators.wrap(server)  # type: ignore[attr-defined]
+    Caller("ann", scope=["vm:write"])  # type: ignore[call-arg]

@@ -17,7 +17,8 @@ def test_users_code_keeps_its_types_and_a_misspelling_is_an_error():
 
 
 def test_the_type_of_an_operator_names_every_operator():
-    assert set(get_args(get_type_hints(Guard.require)["op"])) == set(OPERATORS)
+    operator, _ = get_args(get_type_hints(Guard.require)["op"])
+    assert set(get_args(operator)) == set(OPERATORS)
 
 
 def test_a_file_takes_every_option_but_the_default():

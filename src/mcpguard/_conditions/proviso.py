@@ -1,7 +1,7 @@
 """The conditions of a section: its rules apply when all of `when` hold and no exemption does."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from .._text import digest
@@ -55,10 +55,17 @@ class Proviso:
 
 
 def proviso(when: tuple[Criterion, ...], unless: tuple[Exemption, ...], where: str) -> Proviso:
-    def terms(conditions: tuple[Criterion, ...]) -> list[str]:
-        return sorted({json.dumps(condition.terms(), sort_keys=True) for condition in conditions})
+    return Proviso(when, unless, digest(terms_of(when), sorted(map(terms_of, unless))), where)
 
-    return Proviso(when, unless, digest(terms(when), sorted(map(terms, unless))), where)
+
+def terms_of(conditions: Iterable[Criterion]) -> list[str]:
+    """What these conditions say, whatever their order, and with 9.0 written as 9."""
+
+    def number(text: str) -> float:
+        return int(float(text)) if float(text).is_integer() else float(text)
+
+    said = (json.loads(json.dumps(each.terms()), parse_float=number) for each in conditions)
+    return sorted({json.dumps(terms, sort_keys=True) for terms in said})
 
 
 def _quantifiers(permits: bool) -> tuple[Quantifier, Quantifier]:

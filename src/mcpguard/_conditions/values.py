@@ -9,6 +9,8 @@ from .._values import PolicyError
 from .arguments import json_type
 from .comparison import Comparison, Quantifier, of_same_type, type_to_compare
 
+_ONLY_TEXT = frozenset({str})
+
 
 def among(options: object, *, wanted: bool) -> Comparison:
     """Holds for a value that is one of the options, or with `wanted=False` for any other."""
@@ -66,6 +68,8 @@ def between(value: object) -> Comparison:
 
 def contains(value: object) -> Comparison:
     def test(found: object, quantifier: Quantifier, local: bool) -> bool | None:
+        if type(found) is list and type(value) is str:
+            return value in found if _ONLY_TEXT.issuperset(map(type, found)) else None
         if type(found) is list:
             answers = [_equal(item, value) for item in found]
             return None if None in answers else any(answers)

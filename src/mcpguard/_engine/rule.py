@@ -61,11 +61,13 @@ class Rule:
         yield from self.conditions
         yield from self.section.conditions() if self.section else ()
 
+    def readings(self) -> Iterator[tuple[Criterion, bool]]:
+        """All its conditions, each with whether it widens."""
+        yield from ((condition, self.widens) for condition in self.conditions)
+        yield from self.section.readings(self.allows) if self.section else ()
+
     def stateful_conditions(self) -> Iterator[tuple["Stateful", bool]]:
-        """Each with whether it widens."""
-        readings = [(condition, self.widens) for condition in self.conditions]
-        readings += self.section.readings(self.allows) if self.section else ()
-        return ((each, widens) for each, widens in readings if isinstance(each, Stateful))
+        return ((each, widens) for each, widens in self.readings() if isinstance(each, Stateful))
 
     def companions(self) -> Iterator["Attached"]:
         """The rules on other tools that its conditions depend on."""

@@ -36,7 +36,9 @@ def placeholders(survey: Survey) -> Iterator[Finding]:
     for use in survey.uses:
         for condition in use.rule.all_conditions():
             if condition.placeholder is not None:
-                message = f"{condition.placeholder} is not expanded; write the value itself"
+                is_fact = condition.placeholder.startswith("caller.")
+                cure = "name it in 'value_from'" if is_fact else "write the value itself"
+                message = f"{condition.placeholder} is not expanded; {cure}"
                 yield finding("placeholder", use.rule.where, message)
 
 

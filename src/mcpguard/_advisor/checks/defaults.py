@@ -5,6 +5,7 @@ import itertools
 import json
 from collections.abc import Iterator
 
+from ..._conditions.condition import Condition
 from ..._conditions.operators import Quantifier
 from ..._conditions.paths import Path
 from ..._engine.plan import Plan
@@ -48,11 +49,13 @@ def _is_undercharged(rule: Rule, path: Path, default: object) -> bool:
 
 def _would_be_stopped(rule: Rule, path: Path, default: object) -> bool:
     """Whether the rule stops a call that sends this value, but not one that leaves it out."""
-    stopping_answer = not isinstance(rule, Require)
-    quantifier: Quantifier = any if stopping_answer else all
-    for condition in on_arguments(rule):
+    for condition, widens in rule.readings():
+        if not isinstance(condition, Condition):
+            continue
         if path not in condition.paths or condition.op == "exists":
             continue
+        stopping_answer = not widens
+        quantifier: Quantifier = all if widens else any
         # Of several paths, another may be the one that is sent.
         may_be_absent = len(condition.paths) > 1 or condition.absent(quantifier) != stopping_answer
         stopped = condition.comparison.test(default, quantifier, False) is stopping_answer

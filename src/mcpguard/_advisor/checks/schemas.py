@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..._conditions import validators
 from ..._conditions.arguments import json_type
+from ..._conditions.condition import Condition
 from ..._conditions.paths import Path
 from ..._engine.rule import Rule
 from ..._rules.confirm import Confirm
@@ -106,9 +107,9 @@ def _needs(rule: Rule) -> Iterator[_Need]:
 
 
 def _types_wanted(rule: Rule) -> Iterator[tuple[Path, tuple[str, ...]]]:
-    for condition in on_arguments(rule):
-        for path in condition.paths:
-            yield path, condition.comparison.types
+    for condition in rule.all_conditions():
+        if isinstance(condition, Condition):
+            yield from ((path, condition.comparison.types) for path in condition.paths)
     if isinstance(rule, Limit) and isinstance(rule.cost, Path):
         yield rule.cost, ("number",)
     if isinstance(rule, Limit | MaxInFlight) and isinstance(rule.per, Path):

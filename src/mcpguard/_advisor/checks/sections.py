@@ -1,6 +1,5 @@
 """Finds sections that can never apply, and allows in them that change nothing."""
 
-import json
 from collections.abc import Iterable, Iterator
 
 from ..._conditions.condition import Condition
@@ -9,7 +8,7 @@ from ..._conditions.fact_condition import FactCondition
 from ..._conditions.facts import WEEKDAYS
 from ..._conditions.operators import OPERATORS
 from ..._conditions.paths import Path
-from ..._conditions.proviso import Proviso
+from ..._conditions.proviso import Proviso, terms_of
 from ..._engine.rule import Rule, is_pattern
 from ..._values import Finding
 from ..finding import finding
@@ -62,7 +61,7 @@ def _covers(other: Rule, section: Proviso) -> bool:
 
 
 def _terms(conditions: Iterable[Criterion]) -> frozenset[str]:
-    return frozenset(json.dumps(condition.terms(), sort_keys=True) for condition in conditions)
+    return frozenset(terms_of(conditions))
 
 
 def _impossible(section: Proviso) -> Path | None:
