@@ -33,7 +33,9 @@ async def round_trip() -> list[Table]:
     """The guard's share of an in-memory MCP round trip."""
     guarded = {
         "A wrapped client": functools.partial(_in_memory, "client"),
+        "A wrapped client, with a pin": functools.partial(_in_memory, "client", pinned=True),
         "A wrapped server": functools.partial(_in_memory, "server"),
+        "A wrapped server, with a pin": functools.partial(_in_memory, "server", pinned=True),
     }
     unguarded = functools.partial(_in_memory, None)
     return [await compare("A round trip in memory: CPU", unguarded, guarded)]
@@ -83,7 +85,9 @@ async def _take_turns(connections: Mapping[str, Connect], clock: Clock) -> dict[
 
 
 @contextlib.asynccontextmanager
-async def _in_memory(side: str | None, amount: int) -> AsyncIterator[Contender]:
+async def _in_memory(
+    side: str | None, amount: int, pinned: bool = False
+) -> AsyncIterator[Contender]:
     server = MCPServer("benchmark", log_level="ERROR")
 
     @server.tool()
@@ -92,6 +96,8 @@ async def _in_memory(side: str | None, amount: int) -> AsyncIterator[Contender]:
 
     guard = Guard()
     ours.bucket(guard.tools("snapshot").require("args.vmid", "gte", 100).require_confirm(), amount)
+    if pinned:
+        guard.pin(await server.list_tools())
     if side == "server":
         guard.wrap(server)
     async with Client(server) as client:

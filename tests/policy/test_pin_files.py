@@ -128,3 +128,12 @@ def test_a_pin_does_not_count_as_restricting_a_risky_tool():
     guard, tools = Guard(), [OTHER | {"name": "delete_all"}]
     guard.pin(tools)
     assert [found.code for found in guard.lint(tools)] == ["unrestricted"]
+
+
+async def test_a_watch_waits_for_a_pinned_file_that_is_not_there_yet(write):
+    path = write("p.json", {"version": "1", "default": "allow"})
+    guard = Guard.from_file(path, watch=True)
+    write("p.json", policy("tools.json"))
+    assert await listed(guard, ADD, OTHER) == ["add", "other"]
+    write("tools.json", [ADD])
+    assert await listed(guard, ADD, OTHER) == ["add"]

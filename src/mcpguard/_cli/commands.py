@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import os
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -33,6 +34,7 @@ from .gateway.judge import Judge
 from .gateway.serve import report_reloads, serve
 from .loading import PolicyName, lines_of, or_failure, policy_argument
 from .output import Failure, echo
+from .saved import save
 from .source import Source, describe, with_source
 from .usage import show_usage
 
@@ -56,22 +58,30 @@ def main() -> None:
 @main.command()
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")
 @click.option("-o", "--output", type=Path, metavar="POLICY", help="Write a draft policy.")
-@click.option("--force", is_flag=True, help="Let the draft replace a file.")
+@click.option("--save", "saved", type=Path, metavar="FILE", help="Write the tools, for a pin.")
+@click.option("--force", is_flag=True, help="Let either replace any file.")
 @with_source
-def scan(source: Source, as_json: bool, output: Path | None, force: bool) -> None:
+def scan(
+    source: Source, as_json: bool, output: Path | None, saved: Path | None, force: bool
+) -> None:
     """Give each of a server's tools a risk class, and draft a policy."""
     if not source:
         raise click.UsageError(_NO_SOURCE)
     if output and output.suffix.lower() not in _WRITERS:
         raise click.UsageError("the name of a policy file must end in .json, .yaml or .yml")
-    tools = read_tools(source.tools())
+    if output and saved and output.resolve() == saved.resolve():
+        raise click.UsageError("the draft and the list of tools need a file each")
+    listing = source.tools()
+    tools = read_tools(listing)
     rows = [{"name": tool.name, **found._asdict()} for tool, found in assess(tools).items()]
     if as_json:
         click.echo(json.dumps(rows, indent=2))
     else:
         _print_table(rows)
     if output:
-        _write_draft(tools, output, force)
+        _write_draft(tools, output, saved, force)
+    if saved:
+        save(listing, saved, force)
     if output and not source.file:
         _print_configuration(output, source)
 
@@ -101,12 +111,13 @@ def lint(policy: PolicyName, source: Source) -> None:
 @click.option("--tools", "file", type=Path, metavar="FILE", help="A saved tools/list, for schemas.")
 def explain(policy: PolicyName, tool: str, arguments: str, file: Path | None) -> None:
     """Show the verdict on one call. Exits 1 unless it is allowed."""
+    saved = Source(file).tools() if file else None
     with or_failure():
-        guard = policy.rules_only()
+        guard = policy.rules_only(saved)
     given = _json_object(arguments)
     plan, notes = guard._engine.policy.plan(tool), []
     if file:
-        schema = next((t.schema for t in read_tools(Source(file).tools()) if t.name == tool), None)
+        schema = next((t.schema for t in read_tools(saved) if t.name == tool), None)
         if schema is None:
             raise Failure(printable(f"{file} has no tool named {tool!r}"))
     else:
@@ -207,8 +218,10 @@ def _json_object(text: str) -> dict[str, Any]:
     raise click.UsageError("""the arguments must be a JSON object, such as '{"vmid": 105}'""")
 
 
-def _write_draft(tools: list[Tool], output: Path, force: bool) -> None:
+def _write_draft(tools: list[Tool], output: Path, saved: Path | None, force: bool) -> None:
     policy, left_out, shells = draft(tools)
+    if saved:
+        policy["pin"] = Path(os.path.relpath(saved.resolve(), output.parent.resolve())).as_posix()
     try:
         with output.open("w" if force else "x", encoding="utf-8") as file:
             file.write(_WRITERS[output.suffix.lower()](policy))

@@ -15,6 +15,7 @@ from .._guard import Guard, Options
 from .._text import printable
 from .._values import PolicyError
 from .output import Failure
+from .saved import StandIn
 
 _IN_PYTHON = re.compile(r"(.+\.py):(\w+)", re.IGNORECASE | re.DOTALL)
 _FILE = click.Path(exists=True, dir_okay=False)
@@ -36,10 +37,12 @@ class PolicyName:
         guard._check_applied()
         return guard
 
-    def rules_only(self) -> Guard:
-        """With fresh memory, enforcing, and without its approver or its sinks."""
+    def rules_only(self, tools: object = None) -> Guard:
+        """With fresh memory, enforcing, and without its approver or its sinks. Pins are checked
+        against `tools`, a saved list."""
         fresh = Guard()
         fresh._engine.policy = self.load()._engine.policy
+        fresh._connection = StandIn(fresh._engine.policy, tools)
         return fresh
 
 

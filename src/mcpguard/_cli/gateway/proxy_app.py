@@ -13,8 +13,9 @@ from mcp_types import Tool
 from mcp_types.methods import validate_server_result
 
 from ..._adapters.listing import tools_in
+from ..._adapters.wire import dumped
 from ..._adapters.wrapping import need
-from ..transports.messages import Json
+from ..transports.messages import Json, part
 from .reply import AsgiMessage, AsgiSend, Reply
 
 KEY_HEADER = "x-mcpguard-key"
@@ -22,6 +23,9 @@ KEY_HEADER = "x-mcpguard-key"
 
 class _Client(ProxyClient[ClientTransport]):
     """The SDK rejects a whole list for one tool that it finds odd. This leaves that tool out."""
+
+    sent: dict[str, Json]
+    """Each tool as the server last listed it. The proxy's copies of this client share it."""
 
     async def list_tools(self, *args: Any, **kwargs: Any) -> list[Tool]:
         session = self.session  # not `self`, which serves one request, as the session may many
@@ -34,6 +38,7 @@ class _Client(ProxyClient[ClientTransport]):
                 return result
             version = session.protocol_version or ""
             valid = [tool for tool in tools_in(result) if _is_valid(tool, result, version)]
+            self.sent.update((tool["name"], tool) for tool in valid)
             return {**result, "tools": valid}
 
         dispatcher.send_raw_request = send_raw_request
@@ -49,6 +54,23 @@ def _is_valid(tool: Json, page: Json, version: str) -> bool:
     return True
 
 
+async def _in_its_own_words(sent: dict[str, Json], context: Any, call_next: Any) -> Any:
+    """The proxy makes up titles and expands references, which a pin would take for a change."""
+    result = await call_next(context)
+    if context.method != "tools/list":
+        return result
+    page = dumped(result)
+    tools = []
+    for tool in tools_in(page):
+        own = sent.get(tool["name"], tool)
+        kept = ["title", "description", "inputSchema", "annotations"]
+        if part(own, "outputSchema").get("type") == "object":  # others may need adapting to the era
+            kept.append("outputSchema")
+        others = {key: value for key, value in tool.items() if key not in kept}
+        tools.append(others | {key: own[key] for key in kept if key in own})
+    return {**page, "tools": tools}
+
+
 def application(
     transport: ClientTransport, key: str, *, new_era: bool, shared: bool
 ) -> Callable[..., Awaitable[None]]:
@@ -57,7 +79,9 @@ def application(
     handlers = _nobodys_handlers() if shared else {}
     mode = "auto" if new_era else "legacy"
     client = _Client(transport, mode=mode, forward_incoming_headers=False, **handlers)
+    client.sent = {}
     proxy = create_proxy(client, name="mcpguard", provider_error_strategy="raise")
+    need(proxy, "_mcp_server.middleware").append(partial(_in_its_own_words, client.sent))
     app = proxy.http_app(path="/mcp")
 
     async def locked(scope: AsgiMessage, receive: Any, send: AsgiSend) -> None:

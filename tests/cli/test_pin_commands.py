@@ -1,0 +1,99 @@
+"""`scan --save`, and pins in `lint`, `explain` and the gateway."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from cli import puppet
+from cli.hosts import WAYS, HttpHost, call, gateway_on_port, note, request, result, verdict
+from support import needs_mcp2
+
+CHANGED = "notifications/tools/list_changed"
+GET, DELETE = puppet.TOOLS
+WORSE = GET | {"description": "Gets more."}
+
+
+def names(response):
+    return [tool["name"] for tool in response["result"]["tools"]]
+
+
+def test_the_saved_form_is_stable_and_hides_nothing(run, save):
+    sly = {"name": "b", "description": "café\u200b\U000e0041\x7f", "inputSchema": {}, "title": None}
+    backwards = dict(reversed(GET.items()))
+    run("scan", "--tools", save("one.json", [GET, sly]), "--save", "a.json")
+    run("scan", "--tools", save("two.json", {"tools": [sly, backwards]}), "--save", "b.json")
+    text = Path("a.json").read_text(encoding="utf-8")
+    assert text == Path("b.json").read_text(encoding="utf-8")
+    assert '"café\\u200b\\udb40\\udc41\\u007f"' in text
+    assert json.loads(text)["tools"] == [{k: v for k, v in sly.items() if v is not None}, GET]
+
+
+def test_saving_replaces_a_list_but_nothing_else(run, save, policy):
+    tools, before = save("t.json", [GET]), Path(policy({})).read_text()
+    refused = run("scan", "--tools", tools, "--save", "policy.json")
+    assert refused.exit_code == 2 and "--force" in refused.stderr
+    assert Path("policy.json").read_text() == before
+    assert run("scan", "--tools", tools, "--save", "policy.json", "--force").exit_code == 0
+    assert run("scan", "--tools", tools, "--save", "policy.json").exit_code == 0
+    assert run("scan", "--tools", tools, "--save", "absent/t.json").exit_code == 2
+    assert run("scan", "--tools", tools, "--save", "x.json", "-o", "x.json").exit_code == 2
+
+
+def test_from_a_pinned_draft_to_a_change_and_its_acceptance(run, save, diary):
+    Path("etc").mkdir()
+    run("scan", "--save", "tools.json", "-o", "etc/p.yaml", "--", *puppet.command(diary, "both"))
+    assert run("lint", "etc/p.yaml", "--", *puppet.command(diary, "both")).exit_code == 0
+
+    upgraded = save("new.json", [WORSE, DELETE])
+    linted = run("lint", "etc/p.yaml", "--tools", upgraded)
+    assert linted.exit_code == 1 and 'description is new: "Gets more."' in linted.stdout
+    explained = run("explain", "etc/p.yaml", "get_a", "--tools", upgraded)
+    assert explained.exit_code == 1 and "definition_changed" in explained.stdout
+    assert run("explain", "etc/p.yaml", "get_a").exit_code == 0
+
+    run("scan", "--tools", upgraded, "--save", "tools.json")
+    assert run("lint", "etc/p.yaml", "--tools", upgraded).exit_code == 0
+    assert run("explain", "etc/p.yaml", "get_a", "--tools", upgraded).exit_code == 0
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_the_gateway(through, policy, save, diary, way):
+    save("tools.json", [GET])
+    host = through(way, policy({"*": {}}, pin="tools.json"))
+    host.open()
+    assert verdict(host.ask(call(1))) == verdict(host.ask(call(2))) == "ran"
+    assert [message.get("method") for message in puppet.heard(diary)].count("tools/list") == 1
+    assert verdict(host.ask(call(3, "delete_a"))) == "definition_changed"
+
+    assert (
+        names(host.ask(request(4, "tools/list", play=[result(4, {"tools": [GET, WORSE]})]))) == []
+    )
+    assert verdict(host.ask(call(5))) == "definition_changed"
+    host.ask(request(6, "ping", play=[note(CHANGED), result(6, {})]))
+    host.read()
+    assert verdict(host.ask(call(7))) == "ran"
+
+
+def test_the_gateway_watches_the_pinned_file(through, policy, save):
+    save("tools.json", [WORSE])
+    host = through("stdio", policy({"get_a": {}}, pin="tools.json"))
+    host.open()
+    assert names(host.ask(request(1, "tools/list"))) == []
+    save("tools.json", [GET])
+    host.send(call(2))
+    messages = [host.read(), host.read()]
+    assert [verdict(message) for message in messages if "id" in message] == ["ran"]
+    assert CHANGED in [message.get("method") for message in messages]
+
+
+@needs_mcp2
+def test_a_server_that_clients_share_is_judged_by_its_own_words(policy, save, diary):
+    save("tools.json", [GET, DELETE | {"description": "As it was."}])
+    rules = policy({"*": {}}, pin="tools.json")
+    with gateway_on_port(rules, "--", *puppet.command(diary, "both")) as url:
+        host = HttpHost(url)
+        host.open()
+        assert names(host.ask(request(1, "tools/list"))) == ["get_a"]
+        assert verdict(host.ask(call(2))) == "ran"
+        assert verdict(host.ask(call(3, "delete_a"))) == "definition_changed"
