@@ -1,8 +1,10 @@
 """Short ways to make a call with `guard.call`."""
 
 import anyio
+from mcp import types
 
 from mcpguard import PolicyViolation
+from support import MCP2
 
 
 class Broken(Exception):
@@ -40,6 +42,16 @@ async def code_of(guard, tool="act", run=None, arguments=None, **options):
     except Broken:
         return "failed"
     return "ok"
+
+
+def protocol_error():
+    if MCP2:
+        from mcp import MCPError
+
+        return MCPError(-32603, "lost")
+    from mcp import McpError
+
+    return McpError(types.ErrorData(code=-32603, message="lost"))
 
 
 def text_result(*texts, **more):

@@ -16,8 +16,7 @@ from mcp import types
 import peers
 from endings import SECRET, ToolError
 from mcpguard import Guard, PolicyViolation
-from running.calls import Broken, code_of, giving, raising, text_result
-from running.test_refund import protocol_error
+from running.calls import Broken, code_of, giving, protocol_error, raising, text_result
 from support import MCP2, needs_mcp2
 
 GONE = "[redacted]"

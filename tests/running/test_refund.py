@@ -10,24 +10,23 @@ from mcp import types
 import peers
 from endings import ToolError, make_act
 from mcpguard import Decision, Guard, PolicyViolation
-from running.calls import Broken, code_of, failing, giving, hanging, raising, text_result
-from support import MCP2, needs_mcp2
+from running.calls import (
+    Broken,
+    code_of,
+    failing,
+    giving,
+    hanging,
+    protocol_error,
+    raising,
+    text_result,
+)
+from support import needs_mcp2
 
 REFUSAL = text_result("no", isError=True, _meta={"mcpguard/decision": {"code": "timed_out"}})
 
 
 class ReadTimeout(Exception):
     """As HTTP clients have it: no TimeoutError."""
-
-
-def protocol_error():
-    if MCP2:
-        from mcp import MCPError
-
-        return MCPError(-32603, "lost")
-    from mcp import McpError
-
-    return McpError(types.ErrorData(code=-32603, message="lost"))
 
 
 def caused_by(cause):
