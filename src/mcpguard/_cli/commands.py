@@ -22,12 +22,14 @@ from .._advisor.lint import lint_alone
 from .._advisor.risk import assess
 from .._advisor.survey import is_barred
 from .._conditions import words
+from .._engine.check import Check
 from .._rules.access import Allow
 from .._rules.validate import ValidateOwn
 from .._text import MASK, printable
-from .._values import PolicyError
+from .._values import Decision, PolicyError
 from . import host
 from .bounds import bounds_of
+from .facts import applied, caller_from, moment_from, sections_of
 from .gateway.approver import ApproverCommand
 from .gateway.console import Console
 from .gateway.judge import Judge
@@ -109,26 +111,54 @@ def lint(policy: PolicyName, source: Source) -> None:
 @click.argument("tool")
 @click.argument("arguments", metavar="[JSON]", default="{}")
 @click.option("--tools", "file", type=Path, metavar="FILE", help="A saved tools/list, for schemas.")
-def explain(policy: PolicyName, tool: str, arguments: str, file: Path | None) -> None:
+@click.option("--caller", type=_caller, metavar="NAME", help="Who makes the call (anonymous).")
+@click.option("--scope", "scopes", multiple=True, metavar="SCOPE", help="One of its scopes.")
+@click.option("--claim", "claims", multiple=True, metavar="KEY=VALUE", help="One of its claims.")
+@click.option("--server", metavar="NAME", help="The name by which rules know the server.")
+@click.option("--at", metavar="TIME", help="When, such as 2026-12-25T18:30 (now).")
+def explain(
+    policy: PolicyName,
+    tool: str,
+    arguments: str,
+    file: Path | None,
+    caller: str | None,
+    scopes: tuple[str, ...],
+    claims: tuple[str, ...],
+    server: str | None,
+    at: str | None,
+) -> None:
     """Show the verdict on one call. Exits 1 unless it is allowed."""
     saved = Source(file).tools() if file else None
     with or_failure():
         guard = policy.rules_only(saved)
     given = _json_object(arguments)
-    plan, notes = guard._engine.policy.plan(tool), []
+    who, engine = caller_from(caller, scopes, claims), guard._engine
+    if at is not None:
+        moment = moment_from(at, engine.policy)
+        engine.now = lambda: moment
     if file:
         schema = next((t.schema for t in read_tools(saved) if t.name == tool), None)
         if schema is None:
             raise Failure(printable(f"{file} has no tool named {tool!r}"))
     else:
         schema = {"properties": {name: {} for name in given}}
-        if plan.rules(ValidateOwn) and not is_barred(plan):
-            notes = [("Note", "not validated against the tool's own schema; add --tools FILE")]
-    decision = anyio.run(lambda: guard.authorize(tool, given, schema=schema, dry_run=True))
+
+    async def judge() -> Check:
+        return await guard._admit(tool, given, who, server, schema, dry_run=True, sees_end=False)
+
+    with or_failure():
+        check = anyio.run(judge)
+    decision = Decision(allowed=True) if check.admitted else check.refusal
+    plan, notes = applied(engine.policy, check), []
+    if not file and plan.rules(ValidateOwn) and not is_barred(plan):
+        notes.append(("Note", "not validated against the tool's own schema; add --tools FILE"))
+    if server is None and engine.policy.reads_server:
+        notes.append(("Note", "the policy reads the server's name; add --server NAME"))
     listing = (rule.where for _, rule in plan.attached if isinstance(rule, Allow))
     facts = [("Verdict", decision.code), ("Rule", decision.rule or next(listing, "default"))]
     if not decision:
         facts.append(("Message", decision.message))
+    facts += sections_of(engine.policy, check)
     facts += bounds_of(plan)
     for label, text in facts + notes:
         echo(f"{label + ':':9}{printable(text)}", 9)
