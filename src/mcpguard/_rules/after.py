@@ -1,9 +1,10 @@
 """The condition `after`: an earlier call of some tool, perhaps with the same value."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypeVar, cast
 
 from .._conditions import words
 from .._conditions.comparison import Quantifier
@@ -13,16 +14,19 @@ from .._conditions.paths import Path, Unjudgeable, steps_in
 from .._engine.charging import CHARGE
 from .._engine.check import Check
 from .._engine.engine import Afresh
-from .._engine.history import RECALL, Ages, history_of
+from .._engine.history import RECALL, history_of
 from .._engine.patterns import matcher
 from .._engine.rule import Attached, Stateful
 from .._engine.steps import Stage, Step
-from .._stores.meters import Mark, Unmarked
+from .._stores.meters import Unmarked
 from .._stores.protocol import Charge
 from .._text import digest, printable
 from .._values import After, PolicyError
 from .marks import MAX_VALUES, Series, read_source
 from .remember import InResult, Remember
+from .trail import trail_of
+
+T = TypeVar("T")
 
 
 class _Lookup(NamedTuple):
@@ -131,28 +135,36 @@ class Earlier(Stateful):
         return False
 
     def _narrows(self, check: Check, keys: list[str]) -> bool:
-        history, tests = history_of(check), []
+        history, trail, tests = history_of(check), trail_of(check), []
         for key in keys:
-            before_this_call = _without_own(check, key)
-            ages = history.seen[key] if before_this_call is None else before_this_call
+            seen = history.seen[key]
+            ages = trail.without_own(key, seen)
             counting = {source for source in ages if self._counts(source, in_doubt=True)}
             if any(ages[source] < self.window for source in counting):
                 return True
-            if before_this_call is None:
+            # Where it has left a mark of its own, it has seen all that were admitted before it.
+            if ages is seen:
                 harmless = frozenset(ages.keys() - counting)
                 tests.append(Charge(key, Unmarked(self.window, harmless), 1, _Overtaken(check)))
         history.tests += tests
         return False
 
     def _counts(self, written: str, in_doubt: bool) -> bool:
-        source = read_source(written)
-        if source is None:
-            return in_doubt
-        if source.tool not in self.tools and not any(matcher(t)(source.tool) for t in self.tools):
-            return False
-        if self.server is None:
-            return True
-        return in_doubt if source.server is None else source.server == self.server
+        counts = _is_named(self.tools, self.server, written)
+        return in_doubt if counts is None else counts
+
+
+@functools.lru_cache(maxsize=4_096)
+def _is_named(tools: tuple[str, ...], server: str | None, written: str) -> bool | None:
+    """Whether a mark's source is one of these tools on this server. None if it may be."""
+    source = read_source(written)
+    if source is None:
+        return None
+    if not any(matcher(tool)(name) for tool in tools for name in source.names):
+        return False
+    if server is None:
+        return True
+    return None if source.server is None else source.server == server
 
 
 class _Overtaken(NamedTuple):
@@ -164,29 +176,9 @@ class _Overtaken(NamedTuple):
         return Afresh(dataclasses.replace(self.check.settled, started=self.check.started))
 
 
-def _without_own(check: Check, key: str) -> Ages | None:
-    """A call is never its own history. For a mark that it has written itself, further out or in an
-    earlier round, this gives the mark without that. For any other it gives None."""
-    history, outer = history_of(check), check.settled.outer
-    if outer is not None and key in history_of(outer).on_admission.by_key:
-        history = history_of(outer)
-        if key in history.seen and not outer.settled.prepaid:
-            return history.seen[key]
-    elif not (check.settled.prepaid and key in history.on_admission.by_key):
-        return None
-    mark = history.on_admission.by_key[key].meter
-    own = read_source(mark.source) if isinstance(mark, Mark) else None
-
-    def is_own(written: str) -> bool:
-        source = read_source(written)
-        return bool(own and source and (source.server, source.tool) == (own.server, own.tool))
-
-    return {s: age for s, age in history_of(check).seen[key].items() if not is_own(s)}
-
-
 def earlier(written: After, expand: Callable[[str], Sequence[str]] | None = None) -> Earlier:
     """`expand` gives the members of a file's groups."""
-    names = [words.name(name) for name in _several(written.after, "after")]
+    names = [_parsed("after", words.name, name) for name in _several(written.after, "after")]
     if expand is None and any(name.startswith("@") for name in names):
         raise PolicyError("groups are for files; give After a list of the tools")
     tools = tuple(dict.fromkeys(t for name in names for t in (expand(name) if expand else [name])))
@@ -197,17 +189,28 @@ def earlier(written: After, expand: Callable[[str], Sequence[str]] | None = None
     if isinstance(written.same, list | tuple):
         raise PolicyError("'same' is one path; write a condition for each")
 
-    same = None if written.same is None else parse_operand(written.same)
+    same = None if written.same is None else _parsed("same", parse_operand, written.same)
     sources = written.same if written.same_from is None else written.same_from
     paths = [] if sources is None else _several(sources, "same_from")
-    same_from = tuple(dict.fromkeys(str(_parse_source(path)) for path in paths))
-    window = round(words.window(written.window) * 1e6)
-    scope = words.keyword(written.scope, words.SCOPES).replace("grant", "caller")
-    server = None if written.server is None else words.name(written.server)
+    same_from = tuple(dict.fromkeys(str(_parsed("same_from", _parse_source, p)) for p in paths))
+    window = round(_parsed("window", words.window, written.window) * 1e6)
+    scope = _parsed("scope", _scope, written.scope)
+    server = None if written.server is None else _parsed("server", words.name, written.server)
     name = digest(
         sorted(names), window, str(same), sorted(same_from), scope, server, written.optional
     )
     return Earlier(tools, window, same, same_from, scope, server, written.optional, name)
+
+
+def _parsed(key: str, parse: Callable[[object], T], value: object) -> T:
+    try:
+        return parse(value)
+    except PolicyError as error:
+        raise PolicyError(f"{key}: {error}") from None
+
+
+def _scope(text: object) -> str:
+    return words.keyword(text, words.SCOPES).replace("grant", "caller")
 
 
 def _several(value: object, key: str) -> Sequence[object]:
@@ -220,4 +223,6 @@ def _several(value: object, key: str) -> Sequence[object]:
 def _parse_source(text: object) -> Operand | InResult:
     if isinstance(text, str) and text.strip().partition(".")[0] == "result":
         return InResult(steps_in(text)[1:])
+    if isinstance(text, str) and text.strip().lower().startswith(("result", "output")):
+        raise PolicyError(f"{text!r} must start with 'result.' or 'args.'")
     return parse_operand(text)

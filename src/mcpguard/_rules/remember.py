@@ -1,9 +1,9 @@
 """The rule that an `after` puts on the tools that it names: it leaves marks of their calls."""
 
 import contextlib
-import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .._conditions.facts import Fact, Operand
 from .._conditions.paths import Path, Unjudgeable, follow
@@ -11,11 +11,12 @@ from .._conditions.redaction import Unreadable
 from .._engine.charging import CHARGE
 from .._engine.check import Check
 from .._engine.ending import Ending
-from .._engine.history import MARKED, Closing, Marks, history_of
-from .._engine.patterns import matcher
+from .._engine.history import history_of
 from .._engine.rule import Rule, Target
 from .._engine.steps import Later, LaterStep, Stage, Step
-from .marks import MAX_VALUES, Series, Source
+from .._stores.meters import Mark
+from .marks import MAX_VALUES, Series, source_of
+from .trail import Marks, add_marks, trail_of
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,15 @@ class InResult:
 
     def __str__(self) -> str:
         return ".".join(("result", *self.steps))
+
+
+class _Found(NamedTuple):
+    values: list[object]
+    complete: bool
+    """Whether these are all that the call may have held."""
+
+
+_UNREAD = _Found([], complete=False)
 
 
 @dataclass(frozen=True)
@@ -46,99 +56,107 @@ class Remember(Rule):
         return self.series.scope == "caller"
 
     def steps(self, tool: str, target: Target) -> Iterator[Step]:
-        # A function that `protect` has named is remembered by that name, under any other.
-        name = tool if target is None or matcher(target)(tool) else target
+        in_result = isinstance(self.values, InResult)
         if self.series.widens:
-            yield Step(Stage.ADMITTED, lambda check: self._once_it_succeeds(check, name))
+            yield Step(Stage.WATCH, self._permit_by_result if in_result else self._permit_by_call)
         else:
-            yield Step(Stage.LOOK_BACK, lambda check: self._on_admission(check, name))
+            narrow = self._narrow_by_result if in_result else self._narrow_by_call
+            yield Step(Stage.LOOK_BACK, narrow)
             yield CHARGE
-            yield MARKED
+            yield _NOTE_OWN_MARKS
 
-    def _once_it_succeeds(self, check: Check, name: str) -> None:
-        if check.route.dry_run:
-            return
-        closing, source = _closing(check), str(Source(check.server, name))
-        if isinstance(self.values, InResult):
-
-            def read(outermost: Check, ending: Ending) -> None:
-                if ending.succeeded:
-                    keys, _ = self._keys_in_result(check, ending)
-                    closing.if_succeeded[self] = self._marks(keys, source, Marks())
-
-            check.after_tool((self, name), LaterStep(Later.RECORD, read, self.where))
-            return
+    def _permit_by_call(self, check: Check) -> None:
+        trail, mark = trail_of(check), Mark(source_of(check).written(), self.life)
+        keys = self._keys_in_call(check)
         # What has changed on the way to the tool was never done, unless the server only coerced it.
-        place = name, self.series, self.life
-        marks = closing.if_succeeded.get(place)
-        if marks is None or not _is_coerced(check):
-            marks = closing.if_succeeded[place] = Marks()
-        self._marks(self._keys_in_call(check)[0], source, marks)
+        further_out = trail.if_succeeded.get((self.series, self.life, check.tool))
+        if further_out is not None and _is_coerced(check):
+            keys += further_out.keys
+        trail.if_succeeded[self.series, self.life, check.tool] = Marks(keys, mark)
+        trail.write_at_end(check)
 
-    def _on_admission(self, check: Check, name: str) -> None:
-        marks, source = history_of(check).on_admission, Source(check.server, name)
-        if not isinstance(self.values, InResult):
-            keys, complete = self._keys_in_call(check)
-            self._marks(keys if complete else [*keys, self.series.key(check)], str(source), marks)
-            return
-        # Until its result has been read, the call may have held any value.
-        anything = self.series.key(check)
-        under_way = source._replace(call=secrets.token_hex(8))
-        stand_in = marks.add(anything, str(under_way), self.life)
-
-        if check.route.dry_run:
-            return
-        closing = _closing(check)
+    def _permit_by_result(self, check: Check) -> None:
+        trail, mark = trail_of(check), Mark(source_of(check).written(), self.life)
 
         def read(outermost: Check, ending: Ending) -> None:
-            if ending.outcome is None:
-                return
-            keys, complete = self._keys_in_result(check, ending)
-            self._marks(keys if complete else [*keys, anything], str(source), closing.in_any_case)
-            closing.withdrawn.append(stand_in)
+            keys = self._keys(check, self._in_result(outermost, ending))
+            trail.if_succeeded[self, mark] = Marks(keys, mark)
 
-        check.after_tool(read, LaterStep(Later.RECORD, read, self.where, spans_rounds=True))
+        check.after_tool((self, mark), LaterStep(Later.RECORD, read, self.where))
+        trail.write_at_end(check)
 
-    def _keys_in_call(self, check: Check) -> tuple[list[str], bool]:
-        """The keys, and whether they stand for all the values that the call holds."""
+    def _narrow_by_call(self, check: Check) -> None:
+        trail, source = trail_of(check), source_of(check)
+        keys = self._keys_in_call(check)
+        if check.settled.prepaid:  # it only renews the marks of its first round
+            _note_as_own(check, keys)
+        else:
+            keys = [key for key in keys if not trail.has_marked(source, key)]
+        mark = Mark(source.written(), self.life, keeps_previous=not check.settled.prepaid)
+        add_marks(history_of(check).marks, keys, mark)
+
+    def _narrow_by_result(self, check: Check) -> None:
+        """Until its result has been read, the call may have held any value."""
+        trail, source, any_value = trail_of(check), source_of(check), self.series.key(check)
+        if check.settled.prepaid:
+            _note_as_own(check, [any_value])
+        elif not trail.has_marked(source, any_value):
+            marks = history_of(check).marks
+            add_marks(marks, [any_value], Mark(source.written_for_one_call(), self.life))
+            trail.stand_ins.append(marks[any_value])
+        mark = Mark(source.written(), self.life, keeps_previous=True)
+
+        def read(outermost: Check, ending: Ending) -> None:
+            if ending.outcome is not None:
+                keys = self._keys(check, self._in_result(outermost, ending))
+                trail.in_any_case.append(Marks(keys, mark))
+
+        check.after_tool((self, mark), LaterStep(Later.RECORD, read, self.where, spans_rounds=True))
+        trail.write_at_end(check)
+
+    def _keys_in_call(self, check: Check) -> list[str]:
         if self.values is None:
-            return [self.series.key(check)], True
+            return [self.series.key(check)]
         if isinstance(self.values, Fact):
-            found = self.values.values(check)
-            return self._keys(check, found or [], complete=bool(found))
-        return self._keys(check, *follow(check.arguments, self.values.steps))
+            values = self.values.values(check)
+            return self._keys(check, _Found(values, complete=True) if values else _UNREAD)
+        return self._keys(check, _Found(*follow(check.arguments, self.values.steps)))
 
-    def _keys_in_result(self, check: Check, ending: Ending) -> tuple[list[str], bool]:
+    def _in_result(self, outermost: Check, ending: Ending) -> _Found:
         assert self.values is not None
-        if ending.outcome != "ok" or not check.outermost.route.sees_end:
-            return [], False
+        if ending.outcome != "ok" or not outermost.route.sees_end:
+            return _UNREAD
         try:
             data = ending.read().data
         except Unreadable:
-            return [], False
-        found, complete = follow(data, self.values.steps)
-        return self._keys(check, found, complete and data is not None)
+            return _UNREAD
+        if data is None or outermost.inner_refusal is not None:
+            return _UNREAD
+        return _Found(*follow(data, self.values.steps))
 
-    def _keys(self, check: Check, values: list[object], complete: bool) -> tuple[list[str], bool]:
+    def _keys(self, check: Check, found: _Found) -> list[str]:
+        """What is not among them permits nothing, and narrows everything."""
         keys = []
-        for value in values[:MAX_VALUES]:
-            with contextlib.suppress(Unjudgeable, ValueError):  # or a number too long to write
+        for value in found.values[:MAX_VALUES]:
+            try:
                 keys.append(self.series.key(check, self.series.spelt(value)))
-        return keys, complete and len(keys) == len(values)
+            except (Unjudgeable, ValueError):  # or a number too long to write
+                continue
+        if not self.series.widens and not (found.complete and len(keys) == len(found.values)):
+            keys.append(self.series.key(check))
+        return keys
 
-    def _marks(self, keys: list[str], source: str, marks: Marks) -> Marks:
-        for key in keys:
-            marks.add(key, source, self.life)
-        return marks
+
+def _note_as_own(check: Check, keys: list[str]) -> None:
+    trail_of(check).admitted.setdefault(source_of(check), set()).update(keys)
 
 
-def _closing(check: Check) -> Closing:
-    """One for the whole call, however often that is judged on its way in."""
-    history = history_of(check.outermost)
-    if history.closing is None:
-        closing = history.closing = Closing()
-        check.after_tool(closing, LaterStep(Later.WRITE_HISTORY, closing.write, spans_rounds=True))
-    return history.closing
+def _note_own_marks(check: Check) -> None:
+    """For a check further in."""
+    _note_as_own(check, list(history_of(check).marks))
+
+
+_NOTE_OWN_MARKS = Step(Stage.ADMITTED, _note_own_marks, shared=True)
 
 
 def _is_coerced(check: Check) -> bool:

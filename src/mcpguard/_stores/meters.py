@@ -14,6 +14,8 @@ EXACT_ENTRIES = 60
 MAX_SOURCES = 64
 ANY_SOURCE = "*"
 """Stands in a mark for each source past MAX_SOURCES."""
+PREVIOUS = "~"
+"""Before a source's name, for the time before its last. Such a name takes no place."""
 
 FOREVER = 2**53 - 1
 """Later than any time and longer than any wait, and still exact in a double."""
@@ -215,6 +217,7 @@ class Mark:
 
     source: str
     life: int
+    keeps_previous: bool = False
     kind: ClassVar = "mark"
     size: ClassVar = 1
 
@@ -222,8 +225,12 @@ class Mark:
         if state is None or state.expiry <= now:
             return Marked({self.source: now}, now + self.life)
         written = dict(state.written)
-        has_place = self.source in written or len(written) < MAX_SOURCES
-        source = self.source if has_place else ANY_SOURCE
+        source = self.source
+        if source in written:
+            if self.keeps_previous:
+                written[PREVIOUS + source] = written[source]
+        elif sum(not name.startswith(PREVIOUS) for name in written) >= MAX_SOURCES:
+            source = ANY_SOURCE
         written[source] = max(now, written.get(source, now))
         return Marked(written, max(state.expiry, now + self.life))
 

@@ -67,9 +67,18 @@ function kinds.slots(stored, amount, holder, life)
   return nil, table.concat(kept) .. struct.pack('>dd', holder, now + life), last - now
 end
 
-function kinds.mark(stored, source, life)
+function kinds.mark(stored, source, life, keeps_previous)
   local sources, written, expiry = read_mark(stored)
-  if not written[source] and #sources >= 64 then source = '*' end
+  if not written[source] then
+    local places = 0
+    for _, name in ipairs(sources) do
+      if name:sub(1, 1) ~= '~' then places = places + 1 end
+    end
+    if places >= 64 then source = '*' end
+  elseif keeps_previous == 1 then
+    if not written['~' .. source] then sources[#sources + 1] = '~' .. source end
+    written['~' .. source] = written[source]
+  end
   if not written[source] then sources[#sources + 1] = source end
   written[source] = math.max(now, written[source] or now)
   return nil, pack_mark(sources, written, math.max(expiry, now + life))

@@ -46,7 +46,7 @@ def slot_terms(meter: Slots, holder: int, life: int) -> bytes:
 
 def mark_terms(meter: Mark | Unmarked) -> bytes:
     if isinstance(meter, Mark):
-        return b'["mark","%b",%d]' % (spelt(meter.source), meter.life)
+        return b'["mark","%b",%d,%d]' % (spelt(meter.source), meter.life, meter.keeps_previous)
     known = b",".join(b'"%b":true' % spelt(source) for source in meter.known)
     return b'["unmarked",%d,{%b}]' % (meter.window, known)
 
