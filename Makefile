@@ -4,10 +4,12 @@ MCP ?= mcp2
 RUN ?= -m
 FRAMEWORKS = openai-agents pydantic-ai langchain langchain-adapters adk claude
 UV = .venvs/uv/bin/uv
+SUITE = build/conformance/node_modules/.bin/conformance
+SDK_SOURCE = build/conformance/mcp-2.4.1
 
 export MCP_SERVER_TIME = $(CURDIR)/.venvs/time-server/bin/mcp-server-time
 
-.PHONY: demo test test-frameworks test-install lint bench bench-docs soak dojo
+.PHONY: demo test test-frameworks test-install conformance lint bench bench-docs soak dojo
 .PRECIOUS: .venvs/%/ready
 
 demo: .venvs/demo/ready
@@ -23,6 +25,21 @@ test-framework-%: .venvs/%/ready
 
 test-install: $(UV)
 	UV=$(CURDIR)/$(UV) PYTHON=$(PYTHON) tests/install.sh
+
+# Needs Node 22 or later.
+conformance: .venvs/conformance/ready $(SUITE) $(SDK_SOURCE)
+	PYTHONPATH=$(SDK_SOURCE)/examples/servers/everything-server \
+		.venvs/conformance/bin/python tests/conformance.py $(SUITE)
+
+$(SUITE):
+	npm install --silent --ignore-scripts --prefix build/conformance \
+		@modelcontextprotocol/conformance@0.2.0-alpha.12
+
+# The server that the suite expects is only in the SDK's source distribution.
+$(SDK_SOURCE): | $(UV)
+	.venvs/uv/bin/pip download --quiet --disable-pip-version-check --no-deps --no-binary mcp \
+		--dest build/conformance mcp==2.4.1
+	tar -xzf $@.tar.gz -C build/conformance
 
 lint: .venvs/mcp2/ready
 	.venvs/mcp2/bin/ruff check
