@@ -38,6 +38,7 @@ from .loading import PolicyName, lines_of, or_failure, policy_argument
 from .output import Failure, echo
 from .saved import save
 from .source import Source, describe, with_source
+from .testing import test
 from .usage import show_usage
 
 _NO_SOURCE = "name a server with --tools FILE, --url URL or -- COMMAND"
@@ -86,6 +87,9 @@ def scan(
         save(listing, saved, force)
     if output and not source.file:
         _print_configuration(output, source)
+
+
+main.add_command(test)
 
 
 @main.command()

@@ -13,6 +13,8 @@ from . import intercept, native, syntax
 from .pins import pins
 from .problems import Problems
 
+_NEEDED = "'version' and 'default'"
+
 
 def load_file(
     path: Path, timezone: ZoneInfo | None, opening: Callable[[Path], None] | None = None
@@ -27,27 +29,37 @@ def load_file(
         return named
 
     problems = Problems(path.name)
+    return _load(read_object(path, problems, _NEEDED), timezone, locate, problems)
+
+
+def load_dict(mapping: Mapping[str, Any], timezone: ZoneInfo | None) -> Written:
+    problems = Problems("policy")
+    return _load(_as_object(mapping, problems, _NEEDED), timezone, Path, problems)
+
+
+def read_object(path: Path, problems: Problems, needed: str) -> dict[str, Any]:
+    """`needed` names its keys, for the message about a file that has none."""
     try:
         data = syntax.read(path, problems)
     except (OSError, PolicyError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise PolicyError(f"{os.fspath(path)}: {cause}") from None
-    return _load(data, timezone, locate, problems)
+    return _as_object(data, problems, needed)
 
 
-def load_dict(mapping: Mapping[str, Any], timezone: ZoneInfo | None) -> Written:
-    return _load(mapping, timezone, Path, Problems("policy"))
+def _as_object(data: object, problems: Problems, needed: str) -> dict[str, Any]:
+    if not isinstance(data, Mapping):
+        found = "is empty" if data is None else "must be an object"
+        raise PolicyError(f"{problems.source}: {problems.what} {found}; it needs {needed}")
+    return syntax.as_data(data, problems)
 
 
 def _load(
-    data: object, timezone: ZoneInfo | None, locate: Callable[[str], Path], problems: Problems
+    data: dict[str, Any],
+    timezone: ZoneInfo | None,
+    locate: Callable[[str], Path],
+    problems: Problems,
 ) -> Written:
-    if not isinstance(data, Mapping):
-        found = "is empty" if data is None else "must be an object"
-        raise PolicyError(
-            f"{problems.source}: the policy {found}; it needs 'version' and 'default'"
-        )
-    data = syntax.as_data(data, problems)
     translate = intercept.translate if intercept.recognises(data) else native.translate
     written = translate(data, problems)
     if "pin" in data:

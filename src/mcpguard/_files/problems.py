@@ -39,8 +39,8 @@ _IN_A_FILE = {
 
 
 class Problems:
-    def __init__(self, source: str) -> None:
-        self.source = source
+    def __init__(self, source: str, what: str = "the policy") -> None:
+        self.source, self.what = source, what
         self.expand: Callable[[str], Sequence[str]] = lambda name: [name]
         """For the forms that may name a group, once the groups of the file are known."""
         self._lines: list[str] = []
@@ -57,7 +57,7 @@ class Problems:
     def add(self, place: Place | None, what: str) -> None:
         if len(self._lines) == MAX_PROBLEMS:
             raise PolicyError(
-                "\n  ".join([f"over {MAX_PROBLEMS} problems in the policy:", *self._lines])
+                "\n  ".join([f"over {MAX_PROBLEMS} problems in {self.what}:", *self._lines])
             )
         line = printable(what if place is None else f"{self.where(place)}: {what}")
         if line not in self._lines:  # a rule on a group is met once for each member
@@ -82,7 +82,7 @@ class Problems:
 
     def raise_any(self) -> None:
         if (count := len(self._lines)) > 1:
-            raise PolicyError("\n  ".join([f"{count} problems in the policy:", *self._lines]))
+            raise PolicyError("\n  ".join([f"{count} problems in {self.what}:", *self._lines]))
         if count:
             raise PolicyError(self._lines[0])
 

@@ -1,10 +1,12 @@
-"""Prints the JSON Schema of the policy file, for editors."""
+"""Prints the JSON Schema of the policy file, for editors; with `tests`, that of policy tests."""
 
 import json
+import sys
 
 from pydantic.json_schema import GenerateJsonSchema
 
 from .model import PolicyFile
+from .policy_tests import PolicyTests
 
 
 class _Untitled(GenerateJsonSchema):
@@ -13,5 +15,6 @@ class _Untitled(GenerateJsonSchema):
 
 
 if __name__ == "__main__":
-    schema = PolicyFile.model_json_schema(schema_generator=_Untitled)
+    model = PolicyTests if sys.argv[1:] == ["tests"] else PolicyFile
+    schema = model.model_json_schema(schema_generator=_Untitled)
     print(json.dumps({"$schema": _Untitled.schema_dialect, **schema}, indent=2))

@@ -17,8 +17,8 @@ from .problems import Place, Problems
 MAX_BYTES = 8 * 1024 * 1024
 MAX_DEPTH = 64
 
-_TOO_BIG = "a policy holds at most 8 MiB, with YAML aliases expanded"
-_TOO_DEEP = f"a policy has at most {MAX_DEPTH} levels"
+_TOO_BIG = "a file holds at most 8 MiB, with YAML aliases expanded"
+_TOO_DEEP = f"a file has at most {MAX_DEPTH} levels"
 _REPEATED = "this key is written more than once"
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _CONSTANTS = {"true": True, "false": False, "null": None, "~": None, "": None}
@@ -42,7 +42,7 @@ class _Object(dict[str, Any]):
 def read(path: Path, problems: Problems) -> object:
     suffix = path.suffix.lower()
     if suffix not in (".json", ".yaml", ".yml"):
-        raise PolicyError("the name of a policy file must end in .json, .yaml or .yml")
+        raise PolicyError("the name of the file must end in .json, .yaml or .yml")
     with path.open("rb") as file:
         raw = file.read(MAX_BYTES + 1)
     if len(raw) > MAX_BYTES:
@@ -101,7 +101,7 @@ class _Yaml:
         documents = (self.node(next(self.events), ()) for _ in starts)
         first = next(documents, None)
         if any(other is not None for other in documents):
-            raise PolicyError("a policy is one YAML document, and this file has several")
+            raise PolicyError("expected one YAML document, and this file has several")
         return first
 
     def node(self, event: Any, place: Place) -> object:

@@ -51,7 +51,7 @@ async def _wait_for_room(check: Check, charges: Sequence[Charge], shortfall: Sho
     try:
         while (waited := elapsed()) < until:
             pause = min(waited / 10, _LONGEST_PAUSE, until - waited)
-            await anyio.sleep(max(pause, _SHORTEST_PAUSE))
+            await engine.sleep(max(pause, _SHORTEST_PAUSE))
             if needed is None and not await _lacks_a_slot(check, charges):
                 break
     finally:
