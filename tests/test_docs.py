@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from mcpguard import Guard
+from mcpguard._files.policy_tests import load_tests
 from support import ROOT, needs_mcp2
 
 PAGES = [
@@ -50,7 +51,10 @@ def test_python_runs(language, body, following, tmp_path, request):
 )
 async def test_policies_load(language, body, following, tmp_path):
     (path := tmp_path / f"policy.{language}").write_text(body)
-    assert (await Guard.from_file(path).authorize("no_such_tool")).code in ("allowed", "denied")
+    if "\ntests:" in body:
+        assert load_tests(path)
+    else:
+        assert (await Guard.from_file(path).authorize("no_such_tool")).code in ("allowed", "denied")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -154,3 +154,9 @@ def test_a_bad_file_is_an_error_with_its_place(run, lab, steps, step, words):
 def test_a_file_with_no_expectation_is_an_error(run, lab, tmp_path, text):
     (tmp_path / "t.yaml").write_text(text)
     assert run("test", lab, "t.yaml").exit_code == 2
+
+
+@pytest.mark.parametrize("rules", sorted(ROOT.glob("examples/**/*policy.yaml")))
+def test_each_example_passes_its_own_tests(run, rules):
+    result = run("test", str(rules), str(rules.with_suffix(".tests.yaml")))
+    assert (result.exit_code, " 0 failed" in result.stdout) == (0, True), result.output
