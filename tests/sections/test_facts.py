@@ -87,6 +87,23 @@ async def test_a_value_from_a_claim(op, claim, good, bad, logged):
         assert await codes(guard, {"a": good}, {}, caller=nobody) == [DENIED, DENIED]
 
 
+ODD_VALUES = [
+    *("", "\0", "\ud800", "null", "*", "::/0", "x" * 10_000, 10**400, -0.0, float("inf"), True),
+    *([], [None], [[]], [{}], ["a", 1], [2, 1], [float("nan")], [object()], {}, {"a": None}),
+]
+
+
+@pytest.mark.parametrize(
+    "op", ["eq", "neq", "in", "not_in", "lt", "between", "contains", "within", "host_in"]
+)
+async def test_no_value_from_a_claim_or_an_argument_breaks_the_guard(op):
+    for source in "caller.claims.x", "args.x":
+        guard = guarded("deny_if", "args.a", op, value_from=source)
+        for odd in ODD_VALUES:
+            calls = [{"a": a, "x": odd} for a in (1, "/a", "https://a.example/", [1], odd)]
+            assert "guard_error" not in await codes(guard, *calls, caller=claiming(x=odd)), odd
+
+
 async def test_a_value_from_another_argument():
     guard = guarded("deny_if", "args.to", "eq", value_from="args.source", optional=True)
     calls = {"to": 1, "source": 2}, {"to": 1, "source": 1}, {"to": 1}, {"to": 1, "source": "1"}

@@ -1,5 +1,7 @@
 """Each caller gets a list of its own, which agrees with its calls, on real clients and servers."""
 
+import asyncio
+
 import pytest
 
 import peers
@@ -126,6 +128,38 @@ async def test_a_flag_is_offered_only_to_those_who_may_need_it(side):
             assert (await peer.code("reboot", vmid=1) == "ok") != needs_it
 
 
+@needs_mcp2
+async def test_a_yes_is_no_good_once_the_scope_is_gone():
+    grants, guard = Grants(ann=["admin"]), admins_destroy()
+    guard.tools("destroy").require_approval()
+    server, ran = lab(server_with(grants))
+    options = {"token": "ann", "elicitation_callback": peers.person()}
+    async with serve(guard.wrap(server)) as url, connect_http(url, **options) as peer:
+        asked = await peer.round("destroy", {"vmid": 1})
+        grants.scopes["ann"] = []
+        yes = {"action": "accept", "content": {"approve": True}}
+        answers = dict.fromkeys(asked["inputRequests"], yes)
+        result = await peer.round("destroy", {"vmid": 1}, asked["requestState"], answers)
+    assert (peers.code(result), ran) == ("denied", [])
+
+
+@each_make
+async def test_callers_at_the_same_time_keep_their_own_facts(make):
+    async def slowly(context):
+        await asyncio.sleep(0)
+        return by_header(context)
+
+    server, ran = lab(make("lab"))
+    async with (
+        serve(admins_destroy().wrap(server, caller=slowly)) as url,
+        connect_http(url, headers={"x-user": "ann"}) as admin,
+        connect_http(url, headers={"x-user": "bob"}) as writer,
+    ):
+        calls = [who.call("destroy", vmid=n) for n, who in [(1, admin), (2, writer)] * 10]
+        await asyncio.gather(*calls)
+    assert ran == [("destroy", 1)] * 10
+
+
 @each_side
 async def test_shadow_mode_lists_and_runs_everything(side):
     events = []
@@ -196,6 +230,21 @@ async def test_fastmcps_cache_serves_nobody_the_list_of_another():
         callers.append(WRITER)
         assert set(await peer.tools()) == {"status"}
         assert await peer.code("destroy", vmid=1) == "denied"
+
+
+@pytest.mark.parametrize("caller", [ADMIN, WRITER])
+async def test_fastmcps_search_finds_only_the_callers_tools(caller):
+    server, ran = lab(fastmcp_server("lab"))
+    from fastmcp.server.transforms.search import RegexSearchTransform
+
+    server.add_transform(RegexSearchTransform())
+    guard = admins_destroy()
+    guard.tools("search_tools", "call_tool").allow()
+    async with opened(guard.wrap(server, caller=lambda _: caller)) as peer:
+        found = peers.text(await peer.call("search_tools", pattern="destroy|status"))
+        await peer.call("call_tool", name="destroy", arguments={"vmid": 1})
+    assert "status" in found
+    assert ("destroy" in found) == bool(ran) == (caller is ADMIN)
 
 
 async def deploy(region: Region) -> None: ...

@@ -1,13 +1,17 @@
 """A policy that cannot mean what it seems to is refused, with the place and the way to write it."""
 
+import json
 import re
 
+import jsonschema_rs
 import pytest
+import yaml
 
 import peers
 from mcpguard import Guard
 from policy.helpers import code, error_of, limit, policy
 from sections.writing import all_of, at, has, on
+from support import ROOT
 
 DENY = {"tools": {"t": {"action": "deny"}}}
 ADMINS = {"when": [has("admin")]}
@@ -96,6 +100,23 @@ def test_in_a_file(written, place, advice):
     error = error_of(Guard.from_dict, written)
     assert f"policy: {place}" in error
     assert advice in error
+
+
+@pytest.mark.parametrize(
+    ("written", "valid"),
+    [
+        (yaml.safe_load((ROOT / "examples/team/policy.yaml").read_text()), True),
+        (section(unless=has("a"), **DENY), True),
+        (section(unless=[has("a")], **DENY), True),
+        (limit(per="args"), True),
+        (section(unless=[has("a"), has("b")], **DENY), False),
+        (section(when=[], **DENY), False),
+        (section(wehn=[has("a")], **DENY), False),
+    ],
+)
+def test_the_schema_for_editors_agrees(written, valid):
+    schema = json.loads((ROOT / "docs/policy.schema.json").read_text())
+    assert jsonschema_rs.is_valid(schema, written) is valid
 
 
 def test_mistakes_in_several_sections_are_listed_together():
