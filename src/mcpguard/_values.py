@@ -258,5 +258,9 @@ def broken(rule: str | None = None) -> Refusal:
     return Refusal("guard_error", "The guard could not check it", rule)
 
 
+def redefined(rule: str | None = None) -> Refusal:
+    return Refusal("definition_changed", "The server does not define it as it was reviewed", rule)
+
+
 def unidentified() -> Refusal:
     return Refusal("guard_error", "The caller could not be identified")

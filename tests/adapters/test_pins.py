@@ -2,10 +2,21 @@
 
 import anyio
 import pytest
-from mcp import types
+from mcp import ClientSessionGroup, types
 
 from mcpguard import Guard, PolicyViolation
-from peers import Context, Server, code, connect, each_era, each_side, guarded, lab, lowlevel_server
+from peers import (
+    Context,
+    Server,
+    code,
+    connect,
+    each_era,
+    each_side,
+    guarded,
+    lab,
+    lowlevel_server,
+    wire,
+)
 from support import needs_mcp2
 
 ADD = {
@@ -254,3 +265,13 @@ async def test_fastmcp_with_a_guarded_mount_and_a_schema_that_middleware_rewrite
     assert [tool.name for tool in await server.list_tools()] == ["resize"]
     direct = await server.call_tool("vm_stop", {"confirm": True})
     assert code({"isError": direct.is_error, "_meta": direct.meta}) == "definition_changed"
+
+
+async def test_a_session_group():
+    server, ran = listing([ADD | {"description": "Worse."}, OTHER])
+    async with connect(server, "legacy") as peer:
+        group = pinned([ADD, OTHER]).wrap(ClientSessionGroup())
+        await group.connect_with_session(types.Implementation(name="a", version="1"), peer.session)
+        assert list(group.tools) == ["other"]
+        codes = [code(wire(await group.call_tool(name, {}))) for name in ("add", "other")]
+    assert codes == ["definition_changed", "ok"] and ran == ["other"]

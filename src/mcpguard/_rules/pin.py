@@ -10,7 +10,7 @@ from .._engine.rule import Rule, Target
 from .._engine.steps import Stage, Step
 from .._observe.log import log
 from .._text import digest, printable
-from .._values import PolicyError, Refusal
+from .._values import PolicyError, Refusal, redefined
 
 _MAX_LOGGED = 10_000
 
@@ -63,8 +63,7 @@ class Pin(Rule):
                 reason = "Its definition is pinned, and the guard cannot see the server's list"
                 raise Refusal("guard_error", reason, self.where)
             if not self.lists(entries):
-                reason = "The server does not define it as it was reviewed"
-                raise Refusal("definition_changed", reason, self.where)
+                raise redefined(self.where)
 
         yield Step(Stage.DEFINITION, compare)
 

@@ -3,8 +3,8 @@
 import contextlib
 from typing import Any
 
-from ..._values import unavailable
-from ..listing import definitions_in
+from ..._values import redefined, unavailable
+from ..listing import Definitions, definitions_in
 from ..wrapping import Wrap, extend, need
 from .outbound import Outbound
 from .session import guard_session
@@ -40,12 +40,17 @@ def guard_fastmcp_client(client: Any, wrap: Wrap) -> None:
 def guard_group(group: Any, wrap: Wrap) -> None:
     base, outbound = type(group), Outbound(wrap, None, group)
 
+    seen: dict[str, tuple[object, Definitions]] = {}
+
+    def offered(name: str, tool: Any) -> list[Any]:
+        # The group reads all its tools for each call, and each need be compared only once.
+        if name not in seen or seen[name][0] is not tool:
+            seen[name] = tool, definitions_in([tool], group)
+        return outbound.tools([tool], seen[name][1])
+
     def tools(self: Any) -> dict[str, Any]:
-        return {
-            name: offered
-            for name, tool in base.tools.fget(self).items()
-            for offered in outbound.tools([tool], definitions_in([tool], group))
-        }
+        known = base.tools.fget(self).items()
+        return {name: listed for name, tool in known for listed in offered(name, tool)}
 
     async def connect_with_session(self: Any, *args: Any, **kwargs: Any) -> Any:
         return wrap.once(await base.connect_with_session(self, *args, **kwargs), guard_session)
@@ -58,9 +63,10 @@ def guard_group(group: Any, wrap: Wrap) -> None:
 
         await wrap.engine.catch_up()
         tool = base.tools.fget(self).get(name) if isinstance(name, str) else None
-        # Its definition is left to the session, which has the latest list.
-        if tool is not None and outbound.tools([tool], {}):
+        if tool is not None and offered(name, tool):
             return await send()
+        if tool is not None and outbound.tools([tool], {}):  # only its definition keeps it out
+            return await outbound.refuse(name, arguments, redefined(), send)
         # The group would raise KeyError for a tool that it does not list. The refusal has the name
         # that was sent, since the server's own would show that there is such a tool.
         return await outbound.refuse(name, arguments, unavailable(), send)
