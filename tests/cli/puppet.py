@@ -41,6 +41,9 @@ class Puppet:
                 sys.exit("expected initialize")
             if self.behaviour == "silent" and payload.get("method") == "server/discover":
                 return []
+        if self.behaviour == "asks" and payload.get("method") == "tools/list":
+            asked = [{"jsonrpc": "2.0", "id": name, "method": name} for name in ("ping", "x/y")]
+            return [*asked, self.answer(payload)]
         if "play" in payload:
             return payload["play"]
         return [self.answer(payload)] if {"id", "method"} <= payload.keys() else []
@@ -62,6 +65,9 @@ class Puppet:
             "tools/call": {"content": [{"type": "text", "text": str(os.getpid())}]},
             "ping": {},
         }.get(request["method"])
+        if self.behaviour in ("cursor", "loop") and request["method"] == "tools/list":
+            last = "cursor" in params and self.behaviour == "cursor"
+            result = {"tools": TOOLS[1:]} if last else {"tools": TOOLS[:1], "nextCursor": ""}
         if modern and result is not None:
             result = {**result, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
         body = {"result": result}
@@ -107,12 +113,12 @@ def command(diary, behaviour="both"):
 
 
 @contextlib.contextmanager
-def over_http(diary, behaviour="both", *, sessions=True):
+def over_http(diary, behaviour="both", *, sessions=True, events=False):
     """Yields the server, which has a `url`, its `sessions` and the `headers` of each POST.
 
     What a request plays goes on its own stream, and what a response plays on the stream of the
     latest request. What a notification plays goes on the GET stream. The act "break" ends a stream,
-    for the client to resume.
+    for the client to resume. With `events`, plain answers come on a stream too.
     """
     puppet, unasked, streams, closing = Puppet(diary, behaviour), queue.Queue(), [], False
 
@@ -120,6 +126,8 @@ def over_http(diary, behaviour="both", *, sessions=True):
         def do_POST(self):
             payload = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             server.headers.append({name.lower(): value for name, value in self.headers.items()})
+            if self.path in server.moved:
+                return self.head(307, {"Location": server.moved[self.path]})
             session = self.headers["Mcp-Session-Id"]
             if session and session not in server.sessions:
                 return self.head(404)
@@ -133,6 +141,9 @@ def over_http(diary, behaviour="both", *, sessions=True):
                 server.opened += 1
                 headers["Mcp-Session-Id"] = f"session-{server.opened}"
                 server.sessions.add(headers["Mcp-Session-Id"])
+            if "play" not in payload and events:
+                self.head(200, {**headers, "Content-Type": "text/event-stream"})
+                return self.wfile.write(f": wait\r\rdata: {json.dumps(items[0])}\r\r".encode())
             if "play" not in payload:
                 status = 400 if "error" in items[0] else 200
                 self.head(status, {**headers, "Content-Type": "application/json"})
@@ -179,6 +190,7 @@ def over_http(diary, behaviour="both", *, sessions=True):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}/mcp"
         server.sessions, server.opened, server.headers = set(), 0, []
+        server.moved = {}
         server.handle_error = lambda *_: None  # the gateway hangs up, as it may
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:

@@ -169,7 +169,7 @@ def test_rules_know_the_server_by_the_flag(through, run, policy):
     for name, code in ("lab", "ran"), ("other", "denied"):
         assert verdict(through("stdio", path, "--server", name).ask(call(1))) == code
     result = run("gateway", path, "--", "x")
-    assert result.exit_code == 2 and "server's name" in result.stderr
+    assert result.exit_code == 2 and "give --server" in result.stderr
 
 
 def test_a_count_in_sqlite_outlives_the_gateway(through, policy, tmp_path):

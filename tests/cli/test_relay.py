@@ -292,3 +292,19 @@ def test_a_call_out_of_time_keeps_its_slot_until_the_server_answers(through, pol
     assert verdict(host.ask(call(2))) == "too_many_in_flight"
     assert host.ask(request(3, "ping", play=[result(1, {}), result(3, {})])) == result(3, {})
     assert verdict(host.ask(call(4))) == "ran"
+
+
+@pytest.mark.parametrize("modern", [False, True])
+def test_a_server_that_answers_only_on_streams(through, policy, diary, modern):
+    host = through("port", policy({"get_a": {"validate": True}}), events=True)
+    if not modern:
+        host.open()
+    calls = [call(1, arguments={"zone": zone}, modern=modern) for zone in (7, "eu")]
+    assert [verdict(host.ask(message)) for message in calls] == ["invalid_arguments", "ran"]
+    assert methods(diary)[-2:] == ["tools/list", "tools/call"]
+
+
+def test_an_error_without_an_id_passes_both_ways(through, policy, diary):
+    host = through("stdio", policy({}))
+    error = {"jsonrpc": "2.0", "id": None, "error": {"code": -32700, "message": "Parse error"}}
+    assert host.ask({**error, "play": [error]}) == error

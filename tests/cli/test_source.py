@@ -39,6 +39,25 @@ def test_a_server_of_one_era(run, diary, behaviour):
         assert names(run("scan", "--json", "--url", server.url)) == listed
 
 
+def test_an_empty_cursor_is_followed_unless_it_leads_back(run, diary):
+    for behaviour, listed in ("cursor", ["get_a", "delete_a"]), ("loop", ["get_a"]):
+        assert names(run("scan", "--json", "--", *puppet.command(diary, behaviour))) == listed
+
+
+def test_a_server_that_asks_gets_answers(run, diary):
+    assert len(names(run("scan", "--json", "--", *puppet.command(diary, "asks")))) == 2
+    pong, refusal = puppet.heard(diary)[-2:]
+    assert (pong["result"], refusal["error"]["code"]) == ({}, -32601)
+
+
+def test_a_redirect_is_followed_only_within_the_origin(run, diary):
+    with puppet.over_http(diary) as server, puppet.over_http(diary) as other:
+        server.moved = {"/mcp/near": "/mcp", "/mcp/far": other.url}
+        assert len(names(run("scan", "--json", "--url", f"{server.url}/near", *HEADER))) == 2
+        assert "HTTP 307" in one_line(run("scan", "--url", f"{server.url}/far", *HEADER))
+    assert other.headers == []
+
+
 def test_a_url_gets_the_headers(run):
     with over_http() as (url, seen):
         assert names(run("scan", "--json", "--url", url, *HEADER)) == ["get_a", "delete_a"]

@@ -10,7 +10,7 @@ from ..._engine.check import Check
 from ..._engine.definitions import Entries
 from ..._engine.route import ANONYMOUS, Connection, Route
 from ..._guard import Guard
-from ..._values import Call
+from ..._values import Call, PolicyError
 from ..transports.eras import CAPABILITIES
 from ..transports.messages import Json, part
 from .exchange import Exchange
@@ -21,6 +21,9 @@ class Judge:
         """`local` is whether the server sees this machine's files, and so its symbolic links.
         Raises PolicyError."""
         self._caller, self._local = ANONYMOUS if caller is None else caller, local
+        reads_server = guard._engine.policy.reads_server
+        if server is None and reads_server is not None:
+            raise PolicyError(f"{reads_server}: this reads the server's name, so give --server")
         self._wrap = guard._wrap(self._caller, server=server)
 
     def on_list_change(self, notify: Callable[[], None]) -> None:
