@@ -1,6 +1,6 @@
 """Writes the rules of `naive.py` in each of the three forms. Each gives a guard."""
 
-from mcpguard import Guard
+from mcpguard import After, Guard
 
 FILE_KEYS = {
     "scope": "scope",
@@ -56,8 +56,14 @@ def _conditions(conditions):
 
 def _condition(condition):
     written = condition._asdict()
-    written["path"] = written.pop("paths")
+    if "paths" in written:
+        written["path"] = written.pop("paths")
     return {key: value for key, value in written.items() if value is not None}
+
+
+def _arguments(condition):
+    written = _condition(condition)
+    return {"path": After(**written)} if "after" in written else written
 
 
 def _write(block, rule):
@@ -83,9 +89,9 @@ def _narrowed(guard, section):
     """In code, an exemption is one condition."""
     narrowed = guard
     for condition in section.when if section else ():
-        narrowed = narrowed.when(**_condition(condition))
+        narrowed = narrowed.when(**_arguments(condition))
     for (condition,) in section.unless if section else ():
-        narrowed = narrowed.unless(**_condition(condition))
+        narrowed = narrowed.unless(**_arguments(condition))
     return narrowed
 
 
@@ -93,7 +99,7 @@ def _apply(verbs, rule):
     _, verb, terms, _ = rule
     if verb in ("require", "deny_if"):
         (condition,) = terms
-        return getattr(verbs, verb)(**_condition(condition))
+        return getattr(verbs, verb)(**_arguments(condition))
     if verb in ("quota", "rate_limit"):
         shape = (terms["amount"], terms["window"]) if verb == "quota" else _bucket(terms)
         return getattr(verbs, verb)(*shape, **{key: terms[key] for key in (*FILE_KEYS, "cost")})

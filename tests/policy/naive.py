@@ -1,6 +1,7 @@
 """The contract, as slowly and plainly as it can be put. It shares no code with the engine.
 
 A `call` is what paths lead into: {"args": ..., "caller": {"name": ...}, "server": ..., "time": ...}
+It also has "now", and "before": the `Admitted` calls so far.
 A condition is read with the quantifier `all` where it widens, and `any` where it narrows.
 """
 
@@ -19,6 +20,22 @@ class Condition(NamedTuple):
 
     def reads(self):
         return [*self.paths, self.value_from] if self.value_from else self.paths
+
+
+class After(NamedTuple):
+    after: list
+    window: int
+    same: str | None = None
+    same_from: list | None = None
+    scope: str = "caller"
+    server: str | None = None
+    optional: bool = False
+
+
+class Admitted(NamedTuple):
+    tool: str
+    call: dict
+    """With its "result", if it succeeded and that was seen."""
 
 
 class Section(NamedTuple):
@@ -84,6 +101,8 @@ def is_fact(path):
 
 
 def is_about_who(condition):
+    if isinstance(condition, After):
+        return False
     return all(path.startswith(("caller.", "server")) for path in condition.reads())
 
 
@@ -96,7 +115,65 @@ def is_of_use(value, op):
     return kind(value) == "number"
 
 
+def matches(target, tool):
+    return re.fullmatch((target or "*").replace("*", ".*").replace("?", "."), tool)
+
+
+ANYTHING = object()
+
+
+def held(x, steps):
+    """The values in an earlier call. Where it has another shape, it may have held anything."""
+    if x is None or not steps:
+        return [] if x is None else [x]
+    if isinstance(x, dict):
+        below = [v for key, v in x.items() if steps[0] in (key, "*")]
+    elif isinstance(x, list) and steps[0] == "*":
+        below = x
+    else:
+        return [ANYTHING]
+    return [value for child in below for value in held(child, steps[1:])]
+
+
+def is_same(x, y, widens):
+    if x is ANYTHING:
+        return not widens
+    if widens:
+        return kind(x) == kind(y) and x == y
+    x, y = (int(v) if isinstance(v, str) and v.isdigit() else v for v in (x, y))
+    return x == y
+
+
+def came_before(condition, call, widens):
+    earlier = [
+        other
+        for tool, other in call["before"]
+        if any(matches(name, tool) for name in condition.after)
+        and call["now"] - other["now"] < condition.window
+        and (condition.scope == "global" or other["caller"]["name"] == call["caller"]["name"])
+        and (condition.server in (None, other["server"]) or not (widens or other["server"]))
+        and ("result" in other or not widens)
+    ]
+    if condition.same is None:
+        return bool(earlier)
+    known = []
+    for other in earlier:
+        for path in condition.same_from or [condition.same]:
+            unread = path.startswith("result") and other.get("result") is None
+            known += [ANYTHING] if unread else held(other, path.split("."))
+
+    def one(x):
+        if x is None:
+            return widens and condition.optional
+        return any(is_same(value, x, widens) for value in known)
+
+    answers = [one(x) for x in values(call, condition.same.split(".")) or [None]]
+    return all(answers) if widens else any(answers)
+
+
 def holds(condition, call, quantifier):
+    if isinstance(condition, After):
+        return came_before(condition, call, widens=quantifier is all)
     paths, op, value, optional, value_from = condition
     in_doubt = quantifier is any
     if value_from:
@@ -134,7 +211,7 @@ def holds(condition, call, quantifier):
 
 def is_past_mending(condition, call):
     """Whether a condition of `require` fails whatever the arguments are."""
-    if judged([condition], call, all) is not False:
+    if isinstance(condition, After) or judged([condition], call, all) is not False:
         return False
     if not condition.value_from:
         return any(map(is_fact, condition.paths))
@@ -179,10 +256,7 @@ def applies(rule, call):
 
 
 def rules_for(rules, tool, call):
-    def names(target):
-        return re.fullmatch((target or "*").replace("*", ".*").replace("?", "."), tool)
-
-    return [rule for rule in rules if names(rule.target) and standing(rule, call) is not None]
+    return [r for r in rules if matches(r.target, tool) and standing(r, call) is not None]
 
 
 def is_listed(default, rules, tool, call):
@@ -227,7 +301,7 @@ def wait(verb, amount, window, size, spent, now, cost):
 
 
 def decide(default, rules, history, now, tool, call, approves):
-    """The code and retry_after of one call. An admitted call is added to the history."""
+    """The code and retry_after of one call. An admitted call's charges are added to `history`."""
     if not is_listed(default, rules, tool, call):
         return "denied", None
     readings = [(rule, applies(rule, call)) for rule in rules_for(rules, tool, call)]
@@ -246,11 +320,14 @@ def decide(default, rules, history, now, tool, call, approves):
     try:
         need(None not in [applying for _, applying in readings])
         need(None not in answers("deny_if", any) + answers("require_approval", any))
-        need(all(answers("require", all)))
+        need(judged([c for c in demands if not isinstance(c, After)], call, all))
+        need(None not in answers("require", all))
         limits = [rule for rule in rules if rule.verb in ("quota", "rate_limit")]
         charges = [charge(rule, tool, call) for rule in limits]
     except Unjudgeable:
         return "invalid_arguments", None
+    if not all(answers("require", all)):
+        return "prerequisite_missing", None
     if "require_confirm" in verbs and call["args"].get("confirm") is not True:
         return "confirmation_required", None
     due = {count: max(cost for same, cost in charges if same == count) for count, _ in charges}
