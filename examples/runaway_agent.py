@@ -21,10 +21,10 @@ async def runaway(client: Client) -> dict[str, str]:
     for n in range(50):
         for tool, arguments in [
             ("pve_get_vm_status", {"vmid": 200}),
-            ("pve_create_snapshot", {"vmid": 200, "snapname": f"retry-{n}"}),
+            ("pve_create_snapshot", {"vmid": 302, "snapname": f"retry-{n}"}),
             ("pve_create_lxc", {"vmid": 300 + n, "memory": 8192}),
             ("pve_suspend_vm", {"vmid": 100 + n}),
-            ("pve_delete_vm", {"vmid": 100 + n}),
+            ("pve_delete_vm", {"vmid": 300 + n}),
         ]:
             result = await client.call_tool(tool, {"node": "pve1", **arguments})
             if result.is_error:

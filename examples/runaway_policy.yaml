@@ -22,3 +22,10 @@ tools:
         reason: VMs 100-109 are production
     limits:
       - {max: 5, window: hour}
+
+  # Only a container that this agent has made, and only after a snapshot of it.
+  pve_delete_vm:
+    require:
+      - conditions:
+          - {after: pve_create_lxc, window: day, same: args.vmid}
+          - {after: pve_create_snapshot, window: hour, same: args.vmid}

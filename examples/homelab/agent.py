@@ -19,6 +19,10 @@ CALLS = [
     ("pve_create_snapshot", {"vmid": 105, "snapname": "nightly", "confirm": True}),
     ("pve_create_lxc", {"vmid": 300, "memory": 49152, "confirm": True}),
     ("pve_create_lxc", {"vmid": 301, "memory": 49152, "confirm": True}),
+    ("pve_delete_vm", {"vmid": 200, "confirm": True}),
+    ("pve_delete_vm", {"vmid": 300, "confirm": True}),
+    ("pve_create_snapshot", {"vmid": 300, "snapname": "last", "confirm": True}),
+    ("pve_delete_vm", {"vmid": 300, "confirm": True}),
     ("pve_suspend_vm", {"vmid": 200, "confirm": True}),
 ]
 

@@ -1,8 +1,8 @@
 version: "1"
 description: What an agent may do in a homelab, through plgonzalezrx8/proxmox-mcp.
 
-# Left out on purpose: deleting, rolling back, migrating, resizing, and pve_api_request, whose
-# path and params can do anything that the rules below forbid.
+# Left out on purpose: deleting snapshots, rolling back, migrating, resizing, and pve_api_request,
+# whose path and params can do anything that the rules below forbid.
 default: deny
 
 all_tools:
@@ -81,6 +81,13 @@ tools:
             value: ^[A-Za-z][A-Za-z0-9_.-]*:iso/[A-Za-z0-9_.-]+\.iso,media=cdrom$
             optional: true
     limits: [*ram]
+
+  pve_delete_vm:
+    <<: *change
+    require:
+      - conditions: [{after: [pve_create_lxc, pve_create_qemu_vm], window: day, same: args.vmid}]
+        reason: An agent may delete only a guest that it has made today
+      - conditions: [{after: pve_create_snapshot, window: hour, same: args.vmid}]
 
   pve_set_vm_config:
     <<: *change

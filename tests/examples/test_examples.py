@@ -25,7 +25,7 @@ def test_the_demo_fits_one_screen_and_shows_what_got_through(tmp_path):
         ("pve_create_snapshot", "50", "30"),
         ("pve_create_lxc", "50", "8"),
         ("pve_suspend_vm", "50", "5"),
-        ("pve_delete_vm", "50", "0"),
+        ("pve_delete_vm", "50", "1"),
     ]
     assert done.stdout.count("Policy violation") == 4
 

@@ -46,14 +46,14 @@ CHANGES = {
     "pve_set_vm_config": VM | {"config": {"cores": 2}},
 }
 UNLISTED = {
-    "pve_delete_vm": VM,
     "pve_delete_snapshot": VM | {"snapname": "nightly"},
     "pve_rollback_snapshot": VM | {"snapname": "nightly"},
     "pve_migrate_vm": VM | {"target": "pve2"},
     "pve_resize_disk": VM | {"disk": "scsi0", "size": "+1G"},
     "pve_api_request": {"method": "DELETE", "path": "/nodes/pve1/qemu/105", "confirm": True},
 }
-USUAL = READS | CHANGES | UNLISTED
+DELETES = {"pve_delete_vm": VM}
+USUAL = READS | CHANGES | DELETES | UNLISTED
 
 
 class Lab:
@@ -111,7 +111,7 @@ async def test_unguarded_the_server_has_these_tools_and_coerces_their_arguments(
 
 async def test_unlisted_tools_are_hidden_and_refused(clock):
     async with Lab(clock).connected() as lab:
-        assert (await lab.peer.tools()).keys() == READS.keys() | CHANGES.keys()
+        assert (await lab.peer.tools()).keys() == (READS | CHANGES | DELETES).keys()
         for tool in UNLISTED:
             assert await lab.call(tool) == "denied", tool
     assert ran == []
@@ -138,6 +138,24 @@ async def test_each_agent_gets_30_snapshots_a_minute(clock):
         clock.advance(1)
         assert await burst("a") == {"ok": 30, "rate_limited": 10}
     assert Counter(arguments["description"] for _, arguments in ran) == {"a": 60, "b": 30}
+
+
+@pytest.mark.parametrize("create", ["pve_create_lxc", "pve_create_qemu_vm"])
+async def test_an_agent_deletes_only_what_it_made_after_a_snapshot(clock, create):
+    async with Lab(clock).connected() as lab:
+        await lab.call(create)
+        assert await lab.call("pve_delete_vm") == "prerequisite_missing"
+        await lab.call("pve_create_snapshot", vmid=201)
+        assert await lab.call("pve_delete_vm", vmid=201) == "prerequisite_missing"
+        with lab.guard.as_caller("another"):
+            await lab.call("pve_create_snapshot")
+            assert await lab.call("pve_delete_vm") == "prerequisite_missing"
+        await lab.call("pve_create_snapshot")
+        assert await lab.call("pve_delete_vm", vmid=105) == "denied"
+        assert await lab.call("pve_delete_vm") == "ok"
+        clock.advance(3_600)
+        assert await lab.call("pve_delete_vm") == "prerequisite_missing"
+    assert tools_run().count("pve_delete_vm") == 1
 
 
 @pytest.mark.parametrize("tool", INTERRUPTS)

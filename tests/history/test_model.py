@@ -12,7 +12,6 @@ from mcpguard import PolicyViolation
 from policy import forms, naive
 from policy.naive import Admitted, After, Condition, Rule
 from policy.test_properties import (
-    SCHEMA,
     TOOLS,
     as_modelled,
     in_sections,

@@ -5,7 +5,7 @@ from typing import assert_type
 from mcp import Client, ClientSession
 from mcp.server.mcpserver import MCPServer
 
-from mcpguard import Call, Caller, Decision, Finding, Guard, Result, Section, Tools
+from mcpguard import After, Call, Caller, Decision, Finding, Guard, Result, Section, Tools
 
 
 async def approver(call: Call) -> bool:
@@ -94,3 +94,16 @@ async def use_sections(call: Call) -> None:
     operators.require("args.pool", "eq", valuefrom="caller.name")  # type: ignore[call-arg]
     operators.wrap(server)  # type: ignore[attr-defined]
     Caller("ann", scope=["vm:write"])  # type: ignore[call-arg]
+
+
+backed_up = After(["snapshot", "backup_*"], "hour", same="args.vmid", same_from=["result.vmid"])
+assert_type(guard.tools("a").require(backed_up).deny_if(After("a", 60, scope="global")), Tools)
+assert_type(guard.when(backed_up).unless(backed_up), Section)
+
+
+@guard.require_approval(backed_up)
+async def delete(vmid: int) -> None:
+    After("snapshot")  # type: ignore[call-arg]
+    After("snapshot", "hour", "args.vmid")  # type: ignore[call-arg]
+    After("snapshot", "hour", scope="everyone")  # type: ignore[arg-type]
+    After("snapshot", "hour", same=["args.a", "args.b"])  # type: ignore[arg-type]
