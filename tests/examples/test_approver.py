@@ -164,5 +164,9 @@ async def test_the_homelab_agent(terminal, tmp_path):
         ("denied", {"vmid": 105}),
         ("allowed", {"vmid": 300, "memory": 49152}),
         ("rate_limited", {"vmid": 301, "memory": 49152}),
+        ("prerequisite_missing", {"vmid": 200}),
+        ("prerequisite_missing", {"vmid": 300}),
+        ("allowed", {"vmid": 300}),
+        ("allowed", {"vmid": 300}),
         ("allowed", {"vmid": 200}),
     ]

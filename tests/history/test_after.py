@@ -314,3 +314,22 @@ async def test_memory_that_is_full_refuses_what_it_could_not_remember():
     codes = [await call(guard, "read", id=n) for n in range(5)]
     assert (codes[0], codes[-1]) == ("ok", "storage_unavailable")
     assert await call(guard, "send", id=0) == "denied"
+
+
+async def test_past_64_tools_on_one_mark_the_rest_permit_nothing_and_narrow_everything(make):
+    guard = make()
+    guard.tools("ends").deny_if(After("get_*", "day")).require(After("get_*", "day"))
+    guard.tools("shuns").deny_if(After("other", "day"))
+    guard.tools("needs").require(After("get_64", "day"))
+    for number in list(range(64)) * 2:
+        await call(guard, f"get_{number}")
+    assert await call(guard, "shuns") == "ok"
+    await call(guard, "get_64")
+    assert [await call(guard, tool) for tool in ("shuns", "needs")] == ["denied", MISSING]
+
+
+async def test_the_message_names_no_tool_that_is_hidden_on_the_server_that_it_asks_for():
+    guard = Guard()
+    guard.tools("delete").require(After("backup", "day", server="vault"))
+    guard.when("server", "eq", "vault").tools("backup").hide()
+    assert "call to another tool" in (await guard.authorize("delete", server="lab")).message

@@ -187,3 +187,22 @@ async def test_a_resend_does_not_take_the_first_try_for_history(itself):
         with pytest.raises(MCPError):
             await peer.session.call_tool("act", {"n": 1})
         assert [await peer.code("act", n=1) for _ in range(2)] == ["ok", "denied"]
+
+
+@needs_mcp2
+@each_side
+async def test_a_task_that_has_only_been_started_permits_nothing(side):
+    async def run(name, arguments):
+        return "done"
+
+    async def making_tasks(context, call_next):
+        if context.method == "tools/call":
+            return {"resultType": "task", "taskId": "1"}
+        return await call_next(context)
+
+    guard, server = Guard(), peers.lowlevel_server([["snapshot"]], run)
+    guard.tools("delete").require(SNAPSHOT)
+    async with guarded(guard, server, side) as peer:
+        server.middleware.append(making_tasks)
+        assert await peer.code("snapshot", vmid=1) == "result_withheld"
+    assert await call(guard, "delete", vmid=1) == MISSING

@@ -156,6 +156,8 @@ def explain(
     plan, notes = applied(engine.policy, check), []
     if not file and plan.rules(ValidateOwn) and not is_barred(plan):
         notes.append(("Note", "not validated against the tool's own schema; add --tools FILE"))
+    if check.history is not None and check.history.wanted:
+        notes.append(("Note", "a rule asks what came before; history is taken to be empty"))
     if server is None and engine.policy.reads_server:
         notes.append(("Note", "the policy reads the server's name; add --server NAME"))
     listing = (rule.where for _, rule in plan.attached if isinstance(rule, Allow))

@@ -5,7 +5,7 @@ the call through, is tested again in the atomic step that charges it and writes 
 """
 
 from collections.abc import Awaitable, Hashable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .._stores.protocol import Charge
 from .steps import Stage, Step
@@ -21,7 +21,7 @@ class History:
     __slots__ = ("keys", "marks", "seen", "tests", "wanted")
 
     def __init__(self) -> None:
-        self.wanted: dict[Hashable, object] = {}
+        self.wanted: dict[Hashable, Any] = {}
         """What each condition is going to ask, in a form of its own."""
         self.keys: list[str] = []
         self.seen: dict[str, Ages] = {}

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar, cast
+from typing import TypeVar, cast
 
 from .._conditions import words
 from .._conditions.comparison import Quantifier
@@ -14,8 +14,9 @@ from .._conditions.paths import Path, Unjudgeable, steps_in
 from .._engine.charging import CHARGE
 from .._engine.check import Check
 from .._engine.engine import Afresh
-from .._engine.history import RECALL, history_of
+from .._engine.history import RECALL, History, history_of
 from .._engine.patterns import matcher
+from .._engine.route import Route
 from .._engine.rule import Attached, Stateful
 from .._engine.steps import Stage, Step
 from .._stores.meters import Unmarked
@@ -24,16 +25,13 @@ from .._text import digest, printable
 from .._values import After, PolicyError
 from .marks import MAX_VALUES, Series, read_source
 from .remember import InResult, Remember
-from .trail import trail_of
+from .trail import Trail
 
 T = TypeVar("T")
 
 
-class _Lookup(NamedTuple):
-    by_value: list[list[str] | None]
-    """For each value of `same`, the keys of which one must be marked. None for a null."""
-    any_value: list[str]
-    """Keys that are marked by calls whose values could not be read."""
+_Lookup = list[list[str] | None]
+"""For each value of `same`, the keys of which one must be marked. None for a null."""
 
 
 @dataclass(frozen=True)
@@ -76,9 +74,9 @@ class Earlier(Stateful):
             except Unjudgeable as problem:  # it refuses the call only if it comes to be judged
                 history.wanted[place] = problem
                 return
-            for keys in lookup.by_value:
-                history.keys += keys or ()
-            history.keys += lookup.any_value
+            for keys in lookup:
+                if keys is not None:
+                    history.keys += keys
 
         yield Step(Stage.LOOK_BACK, want)
         yield RECALL
@@ -87,21 +85,22 @@ class Earlier(Stateful):
 
     def judge(self, subject: Subject, quantifier: Quantifier) -> bool:
         check, widens = cast(Check, subject), quantifier is all
-        lookup = history_of(check).wanted[self.name, widens]
-        if not isinstance(lookup, _Lookup):
-            raise cast(Unjudgeable, lookup)
-        if not lookup.by_value:
+        history = history_of(check)
+        lookup: _Lookup | Unjudgeable = history.wanted[self.name, widens]
+        if isinstance(lookup, Unjudgeable):
+            raise lookup
+        if not lookup:
             in_doubt = isinstance(self.same, Fact) and not self.optional
             return self.optional if widens else in_doubt
-        if widens:
-            return all(self._permits(check, keys) for keys in lookup.by_value)
-        keys = [key for keys in lookup.by_value for key in keys or ()]
-        return bool(keys) and self._narrows(check, keys + lookup.any_value)
+        if not widens:
+            return self._narrows(check, history, lookup)
+        return all(self._permits(history, keys) for keys in lookup)
 
     def advice(self, check: Check) -> str:
         """What to call first. It names no tool that this caller is not listed."""
-        policy = check.engine.policy
-        listed = [tool for tool in self.tools if not policy.plan(tool).for_caller(check).hidden]
+        route = Route(check.route.connection, server=self.server or check.server)
+        offer = check.engine.offer
+        listed = [tool for tool in self.tools if offer(tool, {}, check.caller, route) is not None]
         first = printable(" or ".join(f"'{tool}'" for tool in listed), 300) or "another tool"
         same = "" if self.same is None else f" for this {self.same}"
         return f"It needs a recent call to {first} that succeeded{same}"
@@ -111,47 +110,54 @@ class Earlier(Stateful):
 
     def _lookup(self, check: Check, series: list[Series]) -> _Lookup:
         if self.same is None:
-            return _Lookup([[series[0].key(check)]], [])
+            return [[series[0].key(check)]]
         if isinstance(self.same, Path):
             values = self.same.values(check.arguments)
         else:
             values = self.same.values(check) or []
         if len(values) > MAX_VALUES:
             raise Unjudgeable(f"{self.same} must hold at most {MAX_VALUES:,} values")
-        by_value: list[list[str] | None] = []
+        lookup: _Lookup = []
         for value in values:
             spelt = series[0].spelt(value)
-            by_value.append(None if value is None else [each.key(check, spelt) for each in series])
-        return _Lookup(by_value, [each.key(check) for each in series if not each.widens])
+            lookup.append(None if value is None else [each.key(check, spelt) for each in series])
+        if not series[0].widens and any(lookup):
+            # These are marked by calls whose values could not be read.
+            lookup.append([each.key(check) for each in series])
+        return lookup
 
-    def _permits(self, check: Check, keys: list[str] | None) -> bool:
+    def _permits(self, history: History, keys: list[str] | None) -> bool:
         if keys is None:
             return self.optional
-        seen = history_of(check).seen
         for key in keys:
-            for source, age in seen[key].items():
-                if age < self.window and self._counts(source, in_doubt=False):
+            for source, age in history.seen[key].items():
+                if age < self.window and _is_named(self.tools, self.server, source):
                     return True
         return False
 
-    def _narrows(self, check: Check, keys: list[str]) -> bool:
-        history, trail, tests = history_of(check), trail_of(check), []
-        for key in keys:
-            seen = history.seen[key]
-            ages = trail.without_own(key, seen)
-            counting = {source for source in ages if self._counts(source, in_doubt=True)}
-            if any(ages[source] < self.window for source in counting):
-                return True
-            # Where it has left a mark of its own, it has seen all that were admitted before it.
-            if ages is seen:
-                harmless = frozenset(ages.keys() - counting)
-                tests.append(Charge(key, Unmarked(self.window, harmless), 1, _Overtaken(check)))
+    def _narrows(self, check: Check, history: History, lookup: _Lookup) -> bool:
+        trail, tests = check.outermost.trail, []
+        for keys in lookup:
+            for key in keys or ():
+                seen = history.seen[key]
+                ages = trail.without_own(key, seen) if isinstance(trail, Trail) else seen
+                harmless = []
+                for source, age in ages.items():
+                    if _is_named(self.tools, self.server, source) is False:
+                        harmless.append(source)
+                    elif age < self.window:
+                        return True
+                # Where it has left a mark of its own, it has seen all that were admitted before it.
+                if ages is seen:
+                    unmarked = _unmarked(self.window, *harmless)
+                    tests.append(Charge(key, unmarked, 1, _Overtaken(check)))
         history.tests += tests
         return False
 
-    def _counts(self, written: str, in_doubt: bool) -> bool:
-        counts = _is_named(self.tools, self.server, written)
-        return in_doubt if counts is None else counts
+
+@functools.lru_cache(maxsize=1_024)
+def _unmarked(window: int, *harmless: str) -> Unmarked:
+    return Unmarked(window, frozenset(harmless))
 
 
 @functools.lru_cache(maxsize=4_096)
@@ -167,7 +173,8 @@ def _is_named(tools: tuple[str, ...], server: str | None, written: str) -> bool 
     return None if source.server is None else source.server == server
 
 
-class _Overtaken(NamedTuple):
+@dataclass(slots=True)
+class _Overtaken:
     """Another call has left a mark since this one looked."""
 
     check: Check

@@ -14,8 +14,7 @@ from .._engine.ending import Ending
 from .._engine.history import history_of
 from .._engine.rule import Rule, Target
 from .._engine.steps import Later, LaterStep, Stage, Step
-from .._stores.meters import Mark
-from .marks import MAX_VALUES, Series, source_of
+from .marks import MAX_VALUES, Series, mark_by, source_of, stand_in_by
 from .trail import Marks, add_marks, trail_of
 
 
@@ -66,17 +65,18 @@ class Remember(Rule):
             yield _NOTE_OWN_MARKS
 
     def _permit_by_call(self, check: Check) -> None:
-        trail, mark = trail_of(check), Mark(source_of(check).written(), self.life)
+        trail, mark = trail_of(check), mark_by(source_of(check), self.life)
         keys = self._keys_in_call(check)
         # What has changed on the way to the tool was never done, unless the server only coerced it.
-        further_out = trail.if_succeeded.get((self.series, self.life, check.tool))
+        place = self.series.path, self.series.scope, self.life, check.tool
+        further_out = trail.if_succeeded.get(place)
         if further_out is not None and _is_coerced(check):
             keys += further_out.keys
-        trail.if_succeeded[self.series, self.life, check.tool] = Marks(keys, mark)
+        trail.if_succeeded[place] = Marks(keys, mark)
         trail.write_at_end(check)
 
     def _permit_by_result(self, check: Check) -> None:
-        trail, mark = trail_of(check), Mark(source_of(check).written(), self.life)
+        trail, mark = trail_of(check), mark_by(source_of(check), self.life)
 
         def read(outermost: Check, ending: Ending) -> None:
             keys = self._keys(check, self._in_result(outermost, ending))
@@ -86,25 +86,24 @@ class Remember(Rule):
         trail.write_at_end(check)
 
     def _narrow_by_call(self, check: Check) -> None:
-        trail, source = trail_of(check), source_of(check)
-        keys = self._keys_in_call(check)
-        if check.settled.prepaid:  # it only renews the marks of its first round
-            _note_as_own(check, keys)
-        else:
-            keys = [key for key in keys if not trail.has_marked(source, key)]
-        mark = Mark(source.written(), self.life, keeps_previous=not check.settled.prepaid)
-        add_marks(history_of(check).marks, keys, mark)
+        source, keys = source_of(check), self._keys_in_call(check)
+        is_later_round = check.settled.prepaid
+        if is_later_round:  # it only renews the marks of its first
+            trail_of(check).note(source, keys)
+        elif check.settled.outer is not None:
+            keys = [key for key in keys if not trail_of(check).has_marked(source, key)]
+        add_marks(history_of(check).marks, keys, mark_by(source, self.life, not is_later_round))
 
     def _narrow_by_result(self, check: Check) -> None:
         """Until its result has been read, the call may have held any value."""
         trail, source, any_value = trail_of(check), source_of(check), self.series.key(check)
         if check.settled.prepaid:
-            _note_as_own(check, [any_value])
+            trail.note(source, [any_value])
         elif not trail.has_marked(source, any_value):
             marks = history_of(check).marks
-            add_marks(marks, [any_value], Mark(source.written_for_one_call(), self.life))
+            add_marks(marks, [any_value], stand_in_by(source, self.life))
             trail.stand_ins.append(marks[any_value])
-        mark = Mark(source.written(), self.life, keeps_previous=True)
+        mark = mark_by(source, self.life, keeps_previous=True)
 
         def read(outermost: Check, ending: Ending) -> None:
             if ending.outcome is not None:
@@ -147,13 +146,9 @@ class Remember(Rule):
         return keys
 
 
-def _note_as_own(check: Check, keys: list[str]) -> None:
-    trail_of(check).admitted.setdefault(source_of(check), set()).update(keys)
-
-
 def _note_own_marks(check: Check) -> None:
     """For a check further in."""
-    _note_as_own(check, list(history_of(check).marks))
+    trail_of(check).note(source_of(check), history_of(check).marks)
 
 
 _NOTE_OWN_MARKS = Step(Stage.ADMITTED, _note_own_marks, shared=True)

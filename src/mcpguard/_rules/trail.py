@@ -28,6 +28,9 @@ class Trail:
         self.stand_ins: list[Charge] = []
         """Marks that match every value, until those of `in_any_case` have taken their place."""
 
+    def note(self, source: Source, keys: Iterable[str]) -> None:
+        self.admitted.setdefault(source, set()).update(keys)
+
     def has_marked(self, source: Source, key: str) -> bool:
         return key in self.admitted.get(source, ())
 
