@@ -158,10 +158,10 @@ class Decision:
         return self.allowed
 
 
-def admission(arguments: dict[str, Any], shadow: bool) -> Decision:
-    """An allowed Decision, at a quarter of the cost of a frozen dataclass's constructor."""
+def decided(**fields: object) -> Decision:
+    """A Decision, at a quarter of the cost of a frozen dataclass's constructor."""
     decision = object.__new__(Decision)
-    vars(decision).update(allowed=True, arguments=arguments, shadow=shadow)
+    vars(decision).update(fields)
     return decision
 
 

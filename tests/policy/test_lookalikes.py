@@ -31,7 +31,7 @@ from ways import each_way
     ],
 )
 def test_the_search_finds_the_same_each_time(read, arguments, expected):
-    search = lookalikes(parse_path(f"args.{path}") for path in read.split())
+    search = lookalikes(parse_path(f"args.{path}") for path in read.split()).search
     assert search({"a": 1, "b": 1}) == []
     for _ in range(2):
         assert [".".join(path.steps) for path in search(arguments)] == expected.split()

@@ -1,7 +1,6 @@
 """Finds keys that a server may take for one that a rule reads: Go decodes `VMID` into `vmid`."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 from .paths import Path
 
@@ -10,12 +9,9 @@ _MAX_REMEMBERED = 256
 _MAX_REMEMBERED_LENGTH = 128
 
 
-def lookalikes(paths: Iterable[Path]) -> Callable[[dict[str, Any]], list[Path]]:
-    """Compile a search for the keys that differ only by case from a step of these paths.
-
-    The search gives the path of each such key once, with `*` for a step into an array.
-    """
-    return _Level([path.steps for path in paths]).search
+def lookalikes(paths: Iterable[Path]) -> "Lookalikes":
+    """Compile a search for the keys that differ only by case from a step of these paths."""
+    return Lookalikes([path.steps for path in paths])
 
 
 def fold_case(text: str) -> str:
@@ -26,7 +22,7 @@ def fold_case(text: str) -> str:
     return text.upper().casefold().replace("i\N{COMBINING DOT ABOVE}", "i")
 
 
-class _Level:
+class Lookalikes:
     """The steps that rules read in one object or array, and the levels below it."""
 
     def __init__(self, routes: list[tuple[str, ...]]) -> None:
@@ -37,17 +33,18 @@ class _Level:
             self._spellings.setdefault(fold_case(step), set()).add(step)
             if len(route) > 1:
                 onward.setdefault(step, []).append(route[1:])
-        self._below = {step: _Level(rest) for step, rest in onward.items()}
-        self._harmless: set[str] = set()
+        self._below = {step: Lookalikes(rest) for step, rest in onward.items()}
+        self.harmless: set[str] = set()
         """Keys that were seen to be no lookalike, and to lead to no level below."""
 
     def search(self, value: object, place: tuple[str, ...] = ()) -> list[Path]:
+        """The path of each such key, once, with `*` for a step into an array."""
         found: list[Path] = []
         if type(value) is dict:
-            if self._harmless.issuperset(value):
+            if self.harmless.issuperset(value):
                 return found
             for key, child in value.items():
-                if key not in self._harmless:
+                if key not in self.harmless:
                     found += self._search_member(key, child, place)
         elif type(value) is list and "*" in self._below:
             level, inside = self._below["*"], (*place, "*")
@@ -63,7 +60,7 @@ class _Level:
         levels = [self._below[step] for step in dict.fromkeys([key, "*"]) if step in self._below]
         for level in levels:
             found += level.search(child, here)
-        has_room = len(self._harmless) < _MAX_REMEMBERED and len(key) <= _MAX_REMEMBERED_LENGTH
+        has_room = len(self.harmless) < _MAX_REMEMBERED and len(key) <= _MAX_REMEMBERED_LENGTH
         if has_room and not found and not levels:
-            self._harmless.add(key)
+            self.harmless.add(key)
         return found

@@ -71,21 +71,29 @@ def for_model(model: type[pydantic.BaseModel]) -> Validator:
     return check
 
 
-def _is_json(value: object) -> bool:
-    if type(value) is dict:
-        for key, item in value.items():
-            if not (key.isascii() or _is_json(key)) or not _is_json(item):
-                return False
-        return True
-    if type(value) is str:
-        return value.isascii() or not has_half_a_pair(value)
-    if type(value) is int:
-        return abs(value) < _TOO_MANY_DIGITS
-    if type(value) is list:
-        return all(map(_is_json, value))
-    if type(value) is float:
-        return math.isfinite(value)
-    return value is None or type(value) is bool
+def _is_json(container: dict[str, Any] | list[Any]) -> bool:
+    """One loop for each container, and no call for each value: this runs on every call."""
+    items: Iterable[Any] = container
+    if isinstance(container, dict):
+        keys = "".join(container)
+        if not keys.isascii() and has_half_a_pair(keys):
+            return False
+        items = container.values()
+    for item in items:
+        kind = type(item)
+        if kind is str:
+            fits = item.isascii() or not has_half_a_pair(item)
+        elif kind is int:
+            fits = abs(item) < _TOO_MANY_DIGITS
+        elif kind is bool or item is None:
+            continue
+        elif kind is float:
+            fits = math.isfinite(item)
+        else:
+            fits = kind in (dict, list) and _is_json(item)
+        if not fits:
+            return False
+    return True
 
 
 def _with_secrets_open(arguments: dict[str, Any]) -> dict[str, Any] | None:

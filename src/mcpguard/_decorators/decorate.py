@@ -64,9 +64,13 @@ class Handlers:
             named=bool(name) or below.named,
             fitted=functools.partial(fitted, signature),
         )
-        wanted = () if engine.shadow else engine.policy.plan(decorated.name, (decorated,)).flags
-        flags = tuple(flag for flag in wanted if flag not in signature.names)
-        wrapper = Handler(engine, decorated, function, signature, covers, flags).wrapper
+        plan = engine.policy.plan(decorated.name, (decorated,))
+        flags = () if engine.shadow else tuple(f for f in plan.flags if f not in signature.names)
+        schema = None
+        if plan.needs_schema:
+            with contextlib.suppress(Exception):  # each call will try again, and say what is wrong
+                schema = signature.schema
+        wrapper = Handler(engine, decorated, function, signature, covers, flags, schema).wrapper
         if flags:
             shown = wrapper.__dict__["__signature__"] = signature.with_flags(flags)
             added = {flag: shown.parameters[flag].annotation for flag in flags}

@@ -35,6 +35,8 @@ class Handler:
     """The function and the earlier wrappers: a server that holds one of them misses a rule."""
     flags: tuple[str, ...]
     """The confirm flags that the wrapper takes, and the function does not."""
+    schema: Schema | None
+    """Its input schema, if its rules were known to need that when it was decorated."""
 
     def __post_init__(self) -> None:
         self.wrapper = _guarding(self)
@@ -98,6 +100,7 @@ def _guarding(handler: Handler) -> Function:
         return Route(
             connection,
             local=True,
+            schema=handler.schema,
             outline=signature.outline,
             decorated=rules,
             inner_flags=handler.flags,
@@ -124,7 +127,12 @@ def _guarding(handler: Handler) -> Function:
             arguments = signature.arguments(args, kwargs)
 
         if outer is None:
-            check = await engine.admit(tool, arguments, _caller(engine, running), route)
+            acting_as = engine.acting_as.get()
+            if running is not None and (running.serving or not acting_as):
+                caller = running.check.caller
+            else:
+                caller = ambient_principal() or acting_as or ANONYMOUS
+            check = await engine.admit(tool, arguments, caller, route)
         else:
             check = await engine.reenter(outer.settlement(), tool, arguments, outer.caller, route)
         if not check.admitted:
@@ -171,13 +179,6 @@ async def within(engine: Engine, running: Running, call: Awaitable[Any]) -> Any:
 
 async def _raising(error: Exception) -> None:
     raise error
-
-
-def _caller(engine: Engine, running: Running | None) -> str:
-    acting_as = engine.acting_as.get()
-    if running is not None and (running.serving or not acting_as):
-        return running.check.caller
-    return ambient_principal() or acting_as or ANONYMOUS
 
 
 def _in_thread(function: Function) -> Function:

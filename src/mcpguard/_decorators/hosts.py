@@ -16,13 +16,13 @@ from .._conditions.facts import Identity
 from .._values import Decision, PolicyViolation
 
 # Each host shows the model the message of its own error class, and masks any other.
-_ERRORS = (
-    ("mcp.server.mcpserver.exceptions", "ToolError"),
-    ("mcp.server.fastmcp.exceptions", "ToolError"),
-    ("fastmcp.exceptions", "ToolError"),
-    ("pydantic_ai.exceptions", "ToolFailed"),
-    ("langchain_core.tools.base", "ToolException"),
-)
+_ERRORS = {
+    "mcp.server.mcpserver.exceptions": "ToolError",
+    "mcp.server.fastmcp.exceptions": "ToolError",
+    "fastmcp.exceptions": "ToolError",
+    "pydantic_ai.exceptions": "ToolFailed",
+    "langchain_core.tools.base": "ToolException",
+}
 _MODULES = re.compile(
     r"(mcp|fastmcp|uncalled_for|docket|agents\.(run|tool)_context|pydantic_ai|google\.adk"
     r"|lang(chain|graph)\w*)\b"
@@ -50,10 +50,7 @@ def ambient_principal() -> str | None:
 
 
 def violation(decision: Decision) -> PolicyViolation:
-    loaded = [
-        getattr(sys.modules[home], name, None) for home, name in _ERRORS if home in sys.modules
-    ]
-    return _violation_class(*loaded)(decision)
+    return _violation_class(*filter(sys.modules.__contains__, _ERRORS))(decision)
 
 
 def is_hosts_own(annotation: object) -> bool:
@@ -67,7 +64,8 @@ def is_hosts_own(annotation: object) -> bool:
 
 
 @functools.cache
-def _violation_class(*hosts: type | None) -> type[PolicyViolation]:
+def _violation_class(*loaded: str) -> type[PolicyViolation]:
+    hosts = [getattr(sys.modules[home], _ERRORS[home], None) for home in loaded]
     namespace = {"__module__": "mcpguard", "log_level": 20}  # FastMCP reads log_level
     return type("PolicyViolation", (PolicyViolation, *filter(None, hosts)), namespace)
 

@@ -17,54 +17,52 @@ def undeclared(flags: Sequence[str], schema: Schema) -> tuple[str, ...]:
     return tuple(flag for flag in flags if flag not in declared)
 
 
-def copying(flags: Sequence[str]) -> Step:
-    """Take a private copy of the arguments, and keep from the rules the flags that guards add."""
+def copying(flags: Sequence[str], paths: Sequence[Path], denials_follow: bool) -> Step:
+    """Take a private copy of the arguments, keep from the rules the flags that guards add, and
+    refuse a key that a server may take for one of these paths."""
     own_flags_in = for_last_schema(functools.partial(undeclared, flags))
+    similar = lookalikes(paths)
 
     def copy(check: Check) -> Awaitable[None] | None:
         # Before any wait, in which the caller could change what it sent.
-        check.given = check.arguments = snapshot(check.sent)
+        given = check.given = check.arguments = snapshot(check.sent)
         route = check.route
-        if flags:
-            schema = route.outline or route.schema
-            if schema is None:
-                return with_schema(check)
-            own_flags = own_flags_in(schema)
-            if own_flags:
-                _set_aside(check, own_flags)
-                return None
-        if route.inner_flags:
-            _set_aside(check, ())
+        schema = route.outline or route.schema
+        found = () if similar.harmless.issuperset(given) else similar.search(given)
+        if found or (flags and schema is None):
+            return with_schema(check, found)
+        own_flags = own_flags_in(schema) if flags and schema is not None else ()
+        if own_flags or route.inner_flags:
+            _set_aside(check, own_flags)
         return None
 
-    async def with_schema(check: Check) -> None:
-        await _fetch_schema(check)
-        _set_aside(check, () if check.schema is None else own_flags_in(check.schema))
+    async def with_schema(check: Check, found: Sequence[Path]) -> None:
+        for path in found:
+            if not await _is_declared(check, path):
+                doubt(check, _misspelt(path))
+                break
+        if not denials_follow:
+            _raise_doubt(check)
+        if flags and check.route.outline is None:
+            await _fetch_schema(check)
+        schema = check.route.outline or check.schema
+        _set_aside(check, () if schema is None else own_flags_in(schema))
 
     return Step(Stage.COPY, copy)
 
 
-def spelling(paths: Sequence[Path]) -> Step:
+async def _is_declared(check: Check, path: Path) -> bool:
+    if check.route.outline is not None and path.is_named_in(check.route.outline):
+        return True
+    await _fetch_schema(check)
+    return check.schema is not None and path.is_named_in(check.schema)
+
+
+def _misspelt(path: Path) -> Refusal:
     """Go's JSON decoder, among others, takes `VMID` for `vmid`. Unless the tool has an argument of
     that very name, nobody can say what a rule on `vmid` should make of it."""
-    find = lookalikes(paths)
-
-    def look(check: Check) -> Awaitable[None] | None:
-        found = find(check.given)
-        return refuse_unless_declared(check, found) if found else None
-
-    async def refuse_unless_declared(check: Check, found: list[Path]) -> None:
-        outline = check.route.outline
-        for path in found:
-            if outline is not None and path.is_named_in(outline):
-                continue
-            await _fetch_schema(check)
-            if check.schema is None or not path.is_named_in(check.schema):
-                name = printable(str(path), 200)
-                reason = f"{name} differs from another argument only by its letter case"
-                raise Refusal("invalid_arguments", reason)
-
-    return Step(Stage.SPELLING, look)
+    name = printable(str(path), 200)
+    return Refusal("invalid_arguments", f"{name} differs from another argument only by letter case")
 
 
 def doubt(check: Check, refusal: Refusal) -> None:

@@ -40,7 +40,7 @@ class Plan:
         ]
         self._kinds: dict[tuple[Standing, ...], Plan] = {}
 
-        steps = [] if self.by_caller else list(dict.fromkeys(self._steps()))
+        steps = [] if self.by_caller else self._steps()
         steps.sort(key=lambda step: step.stage)
         self.survey = tuple(step.run for step in steps if step.stage in SURVEY_STAGES)
         self.before: tuple[Run, ...] = (self._refuse_as_unknown,)
@@ -59,6 +59,10 @@ class Plan:
             attached = list(sections.narrowed(self.attached, self.by_caller, standings))
             plan = self._kinds[standings] = Plan(self._tool, attached, self._default)
         return plan
+
+    @property
+    def needs_schema(self) -> bool:
+        return arguments.NEED_SCHEMA.run in self.before
 
     def rules(self, kind: type[R]) -> list[R]:
         """Those of this kind that apply to every call."""
@@ -83,14 +87,15 @@ class Plan:
             return schema
         return {**schema, "properties": (schema.get("properties") or {}) | added}
 
-    def _steps(self) -> Iterator[Step]:
+    def _steps(self) -> list[Step]:
+        steps = list(dict.fromkeys(self._steps_of_rules()))
         if self._paths or self.flags or self._reads_all:
-            yield arguments.copying(self.flags)
-        named = [*self._paths, *(Path((flag,)) for flag in self.flags)]
-        named += [path for _, rule in self.attached for path in rule.checked_names()]
-        if named:
-            yield arguments.spelling(named)
+            named = [*self._paths, *(Path((flag,)) for flag in self.flags)]
+            named += [path for _, rule in self.attached for path in rule.checked_names()]
+            steps.append(arguments.copying(self.flags, named, arguments.RAISE_DOUBT in steps))
+        return steps
 
+    def _steps_of_rules(self) -> Iterator[Step]:
         uncertain = [attached for attached in self.attached if not is_certain(attached.rule)]
         if uncertain:
             needs_allow = self._default == "deny" and not any(map(is_certain, self._allows))

@@ -23,7 +23,6 @@ class Stage(enum.IntEnum):
     SECTIONS = enum.auto()
     DENY_IF = enum.auto()
     DOUBT = enum.auto()
-    SPELLING = enum.auto()
     REQUIRE = enum.auto()
     VALIDATE = enum.auto()
     PRICE = enum.auto()
