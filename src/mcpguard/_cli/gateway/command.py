@@ -1,0 +1,55 @@
+"""`mcpguard gateway`: its flags, and the guard that they make."""
+
+import contextlib
+import logging
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..loading import PolicyName, or_failure, policy_argument
+from ..options import caller_name, guard_options
+from ..source import Source, with_source
+from .approver import ApproverCommand
+from .console import Console
+from .judge import Judge
+from .serve import report_reloads, serve
+
+
+@click.command()
+@policy_argument
+@click.option("--port", type=click.IntRange(0, 65535), help="Serve HTTP on 127.0.0.1, not stdio.")
+@click.option("--storage", metavar="URI", help="Where counts live, such as sqlite:///FILE.")
+@click.option("--name", metavar="NAME", help="The namespace of the counts in that storage.")
+@click.option("--caller", type=caller_name, metavar="NAME", help="Who makes the calls (anonymous).")
+@click.option("--server", metavar="NAME", help="The name by which rules know this server.")
+@click.option("--audit", type=Path, metavar="FILE", help="Log every call, as JSON Lines.")
+@click.option(
+    "--audit-arg", "audit_args", multiple=True, metavar="PATH", help="Log this value too."
+)
+@click.option("--shadow", is_flag=True, help="Log what would be refused, and refuse nothing.")
+@click.option("--approver-cmd", metavar="CMD", help="A program that approves calls, by exit code.")
+@partial(with_source, live=True)
+def gateway(
+    policy: PolicyName,
+    source: Source,
+    port: int | None,
+    caller: str | None,
+    server: str | None,
+    **flags: Any,
+) -> None:
+    """Relay to another server, and judge its tool calls by a policy."""
+    options, console = guard_options(policy, **flags), Console(source)
+    logging.basicConfig(handlers=[console], force=True)
+    # Stdout is the protocol's, and a validator of the operator's may print.
+    with contextlib.redirect_stdout(sys.stderr):
+        with or_failure():
+            if "approver_cmd" in options:
+                command = ApproverCommand(options.pop("approver_cmd"), console.say)
+                options["approver"] = command.approve
+            guard = policy.load(watch=True, **options)
+            judge = Judge(guard, caller, server, source.is_local)
+        report_reloads(guard, policy.path, console.say)
+        serve(guard, judge, source, console.say, port)
