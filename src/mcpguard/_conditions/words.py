@@ -120,3 +120,7 @@ def timezone(value: object) -> ZoneInfo:
         meant = known.get(str(value).strip().lower())
         hint = f"did you mean {meant!r}?" if meant else "write its name, such as 'Europe/Berlin'"
         raise PolicyError(f"{shown(value)} is no time zone; {hint}") from None
+
+
+def scope(value: object) -> str:
+    return keyword(value, SCOPES).replace("grant", "caller")

@@ -201,7 +201,7 @@ def earlier(written: After, expand: Callable[[str], Sequence[str]] | None = None
     paths = [] if sources is None else _several(sources, "same_from")
     same_from = tuple(dict.fromkeys(str(_parsed("same_from", _parse_source, p)) for p in paths))
     window = round(_parsed("window", words.window, written.window) * 1e6)
-    scope = _parsed("scope", _scope, written.scope)
+    scope = _parsed("scope", words.scope, written.scope)
     server = None if written.server is None else _parsed("server", words.name, written.server)
     name = digest(
         sorted(names), window, str(same), sorted(same_from), scope, server, written.optional
@@ -214,10 +214,6 @@ def _parsed(key: str, parse: Callable[[object], T], value: object) -> T:
         return parse(value)
     except PolicyError as error:
         raise PolicyError(f"{key}: {error}") from None
-
-
-def _scope(text: object) -> str:
-    return words.keyword(text, words.SCOPES).replace("grant", "caller")
 
 
 def _several(value: object, key: str) -> Sequence[object]:

@@ -1,15 +1,20 @@
 """Which count a call draws on. Stored counts are found by these keys, so their recipe is part of
 the storage format."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Literal
 
 from .._conditions.arguments import json_type
 from .._conditions.facts import Fact, Operand, single_operand
 from .._conditions.paths import Path, Unjudgeable, declared_types, for_last_schema
+from .._engine.arguments import NEED_SCHEMA
+from .._engine.charging import CHARGE
 from .._engine.check import Check
+from .._engine.steps import Step
 from .._text import digest
 from .._values import PolicyError, Refusal
+from .wait import Patient
 
 LONGEST_PLAIN_CALLER = 64
 
@@ -17,6 +22,39 @@ Per = Operand | Literal["args"]
 """What has a count for each of its values: an argument, a fact, or all the arguments together."""
 
 _SINGLE = ("string", "number", "boolean")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counted(Patient):
+    """What limits and caps share: the terms that say whose calls draw on one count."""
+
+    scope: str
+    counter: str | None
+    per: Per | None
+
+    def operands(self) -> Iterator[Operand]:
+        if isinstance(self.per, Path | Fact):
+            yield self.per
+
+    @property
+    def reads_all(self) -> bool:
+        return self.per == "args"
+
+    @property
+    def by_caller(self) -> bool:
+        return self.scope == "caller"
+
+    @property
+    def is_chosen(self) -> bool:
+        """Whether a caller can make new counts at will."""
+        return self.per is not None or self.scope == "session"
+
+    def counting_steps(self) -> Iterator[Step]:
+        """Those that it needs beside its own, which adds to `check.charges`."""
+        if isinstance(self.per, Path):
+            yield NEED_SCHEMA
+        yield from self.waiting_steps()
+        yield CHARGE
 
 
 def parse_per(text: object) -> Per:
@@ -46,7 +84,7 @@ def key_of(
     elif isinstance(per, Fact):
         value_of = _fact(per, where)
     elif per is not None:
-        value_of = lambda check: canonical(check.arguments)  # noqa: E731
+        value_of = _all_arguments
     prefix = f"{name}:"
 
     def key(check: Check) -> str:
@@ -83,6 +121,10 @@ def _argument(path: Path, text: bool) -> Callable[[Check], object]:
         return int(value) if whole or kind == "boolean" else value
 
     return value_of
+
+
+def _all_arguments(check: Check) -> object:
+    return canonical(check.arguments)
 
 
 def _fact(fact: Fact, where: str) -> Callable[[Check], object]:

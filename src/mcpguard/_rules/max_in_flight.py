@@ -8,10 +8,8 @@ from dataclasses import dataclass
 from typing import Annotated, TypeVar
 
 from .._conditions import words
-from .._conditions.facts import Fact, Operand
-from .._conditions.paths import Path, Unjudgeable
+from .._conditions.paths import Unjudgeable
 from .._engine import charging
-from .._engine.arguments import NEED_SCHEMA
 from .._engine.background import Apart
 from .._engine.check import Check
 from .._engine.ending import is_time_out
@@ -23,10 +21,10 @@ from .._stores.meters import Slots
 from .._stores.protocol import Charge
 from .._text import digest
 from .._values import Refusal
-from .counts import Per, key_of, parse_per
+from .counts import Counted, key_of, parse_per
 from .forms import Amount, Form, Name, Seconds, one_of, one_value, optional
 from .limits import PerKey
-from .wait import Patient, wait_of
+from .wait import wait_of
 
 T = TypeVar("T")
 
@@ -38,19 +36,8 @@ _held = contextvars.ContextVar[tuple[tuple[Engine, set[str]], ...]]("held", defa
 
 
 @dataclass(frozen=True)
-class MaxInFlight(Patient):
+class MaxInFlight(Counted):
     meter: Slots
-    scope: str
-    counter: str | None
-    per: Per | None
-
-    def operands(self) -> Iterator[Operand]:
-        if isinstance(self.per, Path | Fact):
-            yield self.per
-
-    @property
-    def reads_all(self) -> bool:
-        return self.per == "args"
 
     @property
     def shared_count(self) -> SharedCount | None:
@@ -58,14 +45,10 @@ class MaxInFlight(Patient):
             return None
         return SharedCount(self.counter, 0, (self.meter, self.scope, self.per is None))
 
-    @property
-    def by_caller(self) -> bool:
-        return self.scope == "caller"
-
     def steps(self, tool: str, target: Target) -> Iterator[Step]:
         name = self._name(tool if is_pattern(target) else target)
         key_for = key_of(name, self.scope, self.per, self.where)
-        chosen = self.per is not None or self.scope == "session"
+        chosen = self.is_chosen
 
         def add_charge(check: Check) -> None:
             try:
@@ -78,11 +61,8 @@ class MaxInFlight(Patient):
                 if will_end:
                     check.around_tool(During.SLOTS, _with_slots)
 
-        if isinstance(self.per, Path):
-            yield NEED_SCHEMA
         yield Step(Stage.WATCH, add_charge)
-        yield from self.waiting_steps()
-        yield charging.CHARGE
+        yield from self.counting_steps()
 
     def refusal(self, wait: int | None) -> Refusal:
         reason = f"At most {self.meter.amount} of these calls may run at once"
@@ -163,9 +143,9 @@ def max_in_flight(
 ) -> MaxInFlight:
     return MaxInFlight(
         Slots(words.amount(most)),
-        words.keyword(scope, words.SCOPES).replace("grant", "caller"),
-        None if counter is None else words.name(counter),
-        None if per is None else parse_per(per),
+        scope=words.scope(scope),
+        counter=None if counter is None else words.name(counter),
+        per=None if per is None else parse_per(per),
         wait=wait_of(wait),
     )
 
