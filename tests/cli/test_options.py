@@ -95,6 +95,19 @@ def test_a_long_window_in_memory_gets_a_warning(through, policy, rate, warns):
     assert ("--storage sqlite:///FILE" in host.said()) == warns
 
 
+@pytest.mark.parametrize(
+    ("path", "warns"),
+    [("caller.scopes.*", True), ("caller.claims.role", True), ("caller.name", False)],
+)
+def test_a_role_that_no_caller_of_a_gateway_has_gets_a_warning(through, policy, path, warns):
+    role = {"when": [{"path": path, "op": "eq", "value": "ops"}], "tools": {"get_a": {}}}
+    host = through("stdio", policy({}, sections=[role]), "--caller", "ops")
+    host.open()
+    assert verdict(host.ask(call(2))) == ("denied" if warns else "ran")
+    host.leave()
+    assert ("give the role by caller.name" in host.said()) == warns
+
+
 def test_the_gateway_takes_a_guard_from_python(through, rules):
     host = through("stdio", rules())
     verdicts = [verdict(host.ask(call(1, arguments={"vmid": vmid}))) for vmid in (99, 100)]
@@ -154,6 +167,15 @@ def test_the_configuration_that_scan_prints_works_from_any_folder(run, diary, tm
             "denied",
         ]
     assert f"sqlite:///{tmp_path / 'lab.db'}" in entry["args"]
+
+
+def test_scan_points_out_a_word_that_may_be_a_relative_folder(run, diary, tmp_path):
+    (tmp_path / "repo").mkdir()
+    ignoring_arguments = ["sh", "-c", f"exec {shlex.join(puppet.command(diary))}", "sh"]
+    server = [*ignoring_arguments, "repo", "./repo", "other"]
+    result = run("scan", "-o", "lab.json", "--", *server)
+    (advice,) = [line for line in result.stderr.splitlines() if "in the command" in line]
+    assert "'repo'" in advice and str(tmp_path / "repo") in advice
 
 
 def test_that_configuration_holds_no_credentials(run, diary):

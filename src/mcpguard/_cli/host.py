@@ -28,6 +28,12 @@ def configuration(policy: Path, source: Source) -> str:
     return json.dumps({"mcpServers": {policy.stem: entry}}, indent=2)
 
 
+def doubtful_folders(source: Source) -> list[str]:
+    """The arguments that stay as they were written, although a folder here has that name."""
+    kept = [text for text in source.command[1:] if not os.path.isabs(_argument(text))]
+    return [text for text in kept if os.path.isdir(text)]
+
+
 def _program(name: str) -> str:
     # Links are not followed: that of a virtual environment's Python leads out of it.
     found = shutil.which(name)

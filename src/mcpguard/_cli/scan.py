@@ -81,6 +81,9 @@ def _write_draft(tools: list[Tool], output: Path, saved: Path | None, force: boo
 
 
 def _print_configuration(policy: Path, source: Source) -> None:
+    for word in host.doubtful_folders(source):
+        advice = f"if it means the folder, write {os.path.abspath(word)}, as hosts start elsewhere"
+        echo(printable(f"Review '{word}' in the command: {advice}."), err=True)
     text = host.configuration(policy, source)
     caveat = f", and your values in place of {MASK}" if MASK in text else ""
     echo(f"To use it, put this in your host's configuration{caveat}:", err=True)

@@ -127,7 +127,7 @@ def with_source(function: Callable[..., None], *, live: bool = False) -> Callabl
         type=click.FloatRange(0, min_open=True),
         default=30,
         metavar="SECONDS",
-        help="How long to wait for the tool list (30).",
+        help="How long to wait for the server at the start (30).",
     )
     @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
     @functools.wraps(function)

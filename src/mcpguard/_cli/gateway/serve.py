@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
+from ..._conditions.facts import Fact
 from ..._guard import Guard
 from ..._rules.limits import Limit
 from ..._stores.memory import MemoryStore
@@ -19,6 +20,7 @@ from .stdio import StdioFront
 
 _HOUR = 3_600 * 10**6
 _WATCH_SECONDS = 1.0
+_TOKEN_FACTS = ("caller.scopes", "caller.claims")
 
 
 class Front(Protocol):
@@ -45,6 +47,7 @@ async def _run(guard: Guard, judge: Judge, source: Source, say: Say, port: int |
 
     def on_start() -> None:
         _warn_of_memory(guard, say)
+        _warn_of_token_facts(guard, say)
 
     async def watch() -> None:
         """Requests look at the file too, but an idle client should also hear of a change."""
@@ -123,3 +126,14 @@ def _warn_of_memory(guard: Guard, say: Say) -> None:
             f"warning: {kept} ({rule.where}) is held in memory, and starts afresh with each "
             "gateway; --storage sqlite:///FILE keeps it"
         )
+
+
+def _warn_of_token_facts(guard: Guard, say: Say) -> None:
+    """A role that is given by a scope would otherwise lose its tools without a word."""
+    for _, rule in guard._engine.policy:
+        for operand in rule.all_operands():
+            if isinstance(operand, Fact) and operand.name in _TOKEN_FACTS:
+                return say(
+                    f"warning: {rule.where} depends on {operand.name}, but a gateway's caller has "
+                    "only a name; give the role by caller.name, and pass --caller NAME"
+                )
