@@ -308,3 +308,15 @@ def test_an_error_without_an_id_passes_both_ways(through, policy, diary):
     host = through("stdio", policy({}))
     error = {"jsonrpc": "2.0", "id": None, "error": {"code": -32700, "message": "Parse error"}}
     assert host.ask({**error, "play": [error]}) == error
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_fastmcps_second_name_for_a_tool_does_not_get_round_a_rule(through, policy, diary, way):
+    host = through(way, policy({"delete_a": {"action": "deny"}}, default="allow"))
+    host.open()
+    name = "__0123456789ab_delete_a"
+    assert verdict(host.ask(call(1, name))) == "denied"
+    assert "tools/call" not in [message.get("method") for message in puppet.heard(diary)]
+    listed = {"tools": [{"name": name, "inputSchema": {}}]}
+    host.ask(request(2, "tools/list", play=[result(2, listed)]))
+    assert verdict(host.ask(call(3, name))) == "ran"

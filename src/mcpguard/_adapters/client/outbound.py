@@ -1,7 +1,6 @@
 """The client's side of a connection: who is calling, and what the server has said of its tools."""
 
 import dataclasses
-import re
 from collections.abc import Awaitable, Iterable
 from typing import Any, TypeVar
 
@@ -12,19 +11,17 @@ from ..._engine.callers import identified
 from ..._engine.check import Check
 from ..._engine.definitions import Entries
 from ..._engine.route import ANONYMOUS, Connection, Route
-from ..._values import Refusal, unavailable
+from ..._values import Refusal
 from .. import listing, wire
 from ..latest import Latest
 from ..listing import Page
 from ..request import Json, Request
+from ..second_name import refuse_second_name
 from ..wire import Send
 from ..wrapping import Wrap
 from .resends import Resends
 
 T = TypeVar("T")
-
-# FastMCP runs an app's tool under this second name too, which no rule spells.
-SECOND_NAME = re.compile(r"__[0-9a-f]{12}_.", re.S)
 
 _HEADER_MISMATCH = -32020
 
@@ -71,9 +68,7 @@ class Outbound(Connection):
         params = params if isinstance(params, dict) else {}
         name = params.get("name")
         request = Request(params, name, self.caller(), self.route(name), modern)
-        unlisted = request.route.schema is None and isinstance(name, str)
-        if unlisted and SECOND_NAME.match(request.tool) and await self.schema(request.tool) is None:
-            request = request.refused(unavailable("second name"))
+        request = await refuse_second_name(request)
         request.earlier = self._resends.first_try(request)
 
         async def sending(params: Json, check: Check) -> Any:

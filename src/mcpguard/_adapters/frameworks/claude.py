@@ -11,8 +11,9 @@ from ..._engine.patterns import matcher
 from ..._engine.policy import Policy
 from ..._engine.route import Route
 from ..._values import PolicyError, Refusal, unavailable
-from ..client.outbound import SECOND_NAME, Outbound
+from ..client.outbound import Outbound
 from ..rounds import LONGEST_WAIT
+from ..second_name import SECOND_NAME
 from ..wrapping import Wrap, extend, need, wraps_on
 
 # Claude Code writes an underscore for each of these, in the names of servers and of tools.

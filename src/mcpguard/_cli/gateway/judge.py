@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from ..._adapters import elicit, listing, wire
 from ..._adapters.request import Request
+from ..._adapters.second_name import refuse_second_name
 from ..._conditions.paths import Schema
 from ..._engine.approvals import Question
 from ..._engine.check import Check
@@ -43,6 +44,7 @@ class Judge:
 
         params, route = exchange.params, self._route(_Client(exchange))
         request = Request(params, params.get("name"), self._caller, route, exchange.modern)
+        request = await refuse_second_name(request)
         result: Json = await wire.call_tool(self._wrap, request, send)
         return result
 
