@@ -13,6 +13,7 @@ from cli.hosts import (
     HttpHost,
     call,
     eventually,
+    gateway,
     hello,
     note,
     pid,
@@ -320,3 +321,21 @@ def test_fastmcps_second_name_for_a_tool_does_not_get_round_a_rule(through, poli
     listed = {"tools": [{"name": name, "inputSchema": {}}]}
     host.ask(request(2, "tools/list", play=[result(2, listed)]))
     assert verdict(host.ask(call(3, name))) == "ran"
+
+
+def test_a_call_that_times_out_during_a_restart_leaves_the_handshake_whole(policy, diary, tmp_path):
+    gate = tmp_path / "gate"
+    gate.touch()
+    held = ["sh", "-c", 'until [ -e "$0" ]; do sleep 0.02; done; exec "$@"', gate]
+    rules = policy({"get_a": {"time_limit": 0.5}})
+    with gateway(rules, "--", *held, *puppet.command(diary)) as host:
+        host.open()
+        gate.unlink()
+        host.ask(request(1, "ping", play=[{"act": "exit"}]))
+        diary.unlink()
+        assert verdict(host.ask(call(2))) == "timed_out"
+        gate.touch()
+        assert host.ask(request(3, "ping")) == result(3, {})
+    methods = [message["method"] for message in puppet.heard(diary)]
+    assert methods[:2] == ["initialize", "notifications/initialized"]
+    assert "tools/call" not in methods

@@ -29,6 +29,8 @@ from .messages import (
 )
 from .stderr import Stderr
 
+_EXITED = "it has exited"
+
 
 class Process:
     """A `Server`. Its owner sends one message at a time."""
@@ -42,6 +44,9 @@ class Process:
         self._replays: dict[RequestId | None, asyncio.Future[Json]] = {}
         self._tasks = Tasks()
         self._reading: asyncio.Task[None] | None = None
+        self._restarts = Tasks()
+        self._restarting: asyncio.Task[None] | None = None
+        self._why_gone = _EXITED
 
     async def start(self) -> None:
         try:
@@ -52,9 +57,12 @@ class Process:
 
     async def send(self, payload: Payload) -> None:
         requests = request_ids(payload)
+        if self._child is None and requests and self._restarting is None:
+            self._restarting = self._restarts.start(self._restart(payload))
+        if self._restarting is not None:
+            # In its own task, or a request that is cancelled would leave the handshake half done.
+            await asyncio.wait([self._restarting])
         try:
-            if self._child is None and requests:
-                await self._restart(payload)
             self._handshake.note(payload)
             if self._child is not None or requests:  # the rest was meant for the one that died
                 self._write(payload)
@@ -68,6 +76,7 @@ class Process:
             self._unanswered -= {cancelled_id(payload)}
 
     async def close(self, patience: float) -> None:
+        await self._restarts.cancel()
         child, self._child = self._child, None
         if child is not None:
             await child.end(patience)
@@ -77,13 +86,19 @@ class Process:
         self._stderr.close()
 
     async def _restart(self, before: Payload) -> None:
-        if self._reading is not None:  # until the old one's requests have been failed
-            await asyncio.wait([self._reading])
-        await self.start()
-        for message in self._handshake.replay(before):
-            self._write(message)
-            if "id" in message:
-                await self._await_replay(message["id"])
+        self._why_gone = _EXITED
+        try:
+            if self._reading is not None:  # until the old one's requests have been failed
+                await asyncio.wait([self._reading])
+            await self.start()
+            for message in self._handshake.replay(before):
+                self._write(message)
+                if "id" in message:
+                    await self._await_replay(message["id"])
+        except Unreachable as error:
+            self._why_gone = str(error)
+        finally:
+            self._restarting = None
 
     async def _await_replay(self, request_id: RequestId) -> None:
         self._replays[request_id] = asyncio.get_running_loop().create_future()
@@ -97,7 +112,7 @@ class Process:
 
     def _write(self, payload: Payload) -> None:
         if self._child is None:
-            raise Unreachable("it has exited")
+            raise Unreachable(self._why_gone)
         # To wait here would hold up every refusal, and hide that the client has gone.
         if self._child.unread() > MAX_MESSAGE:
             raise Unreachable("it has stopped reading its input")
