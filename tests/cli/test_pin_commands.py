@@ -97,3 +97,16 @@ def test_a_server_that_clients_share_is_judged_by_its_own_words(policy, save, di
         assert names(host.ask(request(1, "tools/list"))) == ["get_a"]
         assert verdict(host.ask(call(2))) == "ran"
         assert verdict(host.ask(call(3, "delete_a"))) == "definition_changed"
+
+
+def test_a_server_that_has_forgotten_the_session_is_asked_for_its_list_again(
+    through, policy, save, monkeypatch
+):
+    save("tools.json", [GET])
+    host = through("url", policy({"get_a": {}}, pin="tools.json"))
+    host.open()
+    assert verdict(host.ask(call(1))) == "ran"
+    monkeypatch.setattr(puppet, "TOOLS", [WORSE])
+    host.server.sessions.clear()
+    host.ask(request(2, "ping"))
+    assert verdict(host.ask(call(3))) == "definition_changed"

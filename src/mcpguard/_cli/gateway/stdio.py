@@ -74,6 +74,9 @@ class StdioFront:
         await self._relay.fail(request_id, self._source.safe(cause), self._output.write)
 
     async def exited(self, cause: str) -> None:
+        await self.expired()
+
+    async def expired(self) -> None:
         self._session.catalog.forget()
         for cancellation in self._session.questions.orphan():
             await self._output.write(cancellation)

@@ -110,6 +110,9 @@ class Upstream:
             self._give_up(cause)
         await self._listener.exited(cause)
 
+    async def expired(self) -> None:
+        await self._listener.expired()
+
     async def _prepare_for(self, request: Json) -> None:
         if request["method"] == "server/discover":
             self._discover = request["id"]

@@ -58,6 +58,9 @@ class Listener(Protocol):
     async def exited(self, cause: str) -> None:
         """The server's process has ended by itself."""
 
+    async def expired(self) -> None:
+        """The server has forgotten the session, as it does when it is restarted or upgraded."""
+
 
 class Server(Protocol):
     """One session with a server, which is opened again if it is lost."""

@@ -130,6 +130,7 @@ class Remote:
             if self._session is not expired:  # another request found out first
                 return
             self._say("the server has forgotten the session; opening another")
+            await self._listener.expired()
             for message in self._handshake.replay(before):
                 stream = _Stream(keep_from_client, set(request_ids(message)))
                 await self._post(message, stream, self._session)

@@ -84,6 +84,9 @@ class Visit:
     async def exited(self, cause: str) -> None:
         """The open request fails too, and that is reported."""
 
+    async def expired(self) -> None:
+        """The open request is sent again."""
+
     async def _open(self) -> Json:
         """The parameters that each request needs. `initialize` comes first, since a new server
         refuses it cleanly, and an old one may exit on anything else."""
