@@ -110,3 +110,15 @@ def test_a_server_that_has_forgotten_the_session_is_asked_for_its_list_again(
     host.server.sessions.clear()
     host.ask(request(2, "ping"))
     assert verdict(host.ask(call(3))) == "definition_changed"
+
+
+@pytest.mark.parametrize("behaviour", ["cursor", "loop"])
+def test_what_scan_saves_holds_whatever_an_empty_cursor_means(
+    run, through, policy, diary, behaviour
+):
+    run("scan", "--save", "tools.json", "--", *puppet.command(diary, behaviour))
+    host = through("stdio", policy({"*": {}}, pin="tools.json"), behaviour=behaviour)
+    host.open()
+    assert verdict(host.ask(call(1))) == "ran"
+    second = "ran" if behaviour == "cursor" else "definition_changed"
+    assert verdict(host.ask(call(2, "delete_a"))) == second

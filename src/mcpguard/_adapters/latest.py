@@ -3,7 +3,7 @@
 import anyio
 
 from .._engine.definitions import Entries
-from .listing import Definitions, Page, read_pages
+from .listing import Definitions, Page, ends_list, read_pages
 
 _MAX_ENTRIES = 100_000
 _TRIES = 3
@@ -16,6 +16,7 @@ class Latest:
         self._asking = anyio.Lock()
         self._entries: Definitions = {}
         self._next_cursor: object = None
+        self._followed: set[str] = set()
         self._size = 0
         self._whole = False
 
@@ -32,7 +33,9 @@ class Latest:
             self._size += len(entries)
         # Two readers may turn pages at once, so a last page does not prove that none is missing.
         if not self._whole and cursor == self._next_cursor:
-            self._next_cursor, self._whole = next_cursor, next_cursor is None
+            if isinstance(cursor, str):
+                self._followed.add(cursor)
+            self._next_cursor, self._whole = next_cursor, ends_list(next_cursor, self._followed)
 
     def forget(self) -> None:
         self.edition += 1
@@ -56,3 +59,4 @@ class Latest:
 
     def _start(self) -> None:
         self._entries, self._next_cursor, self._size, self._whole = {}, None, 0, False
+        self._followed = set()

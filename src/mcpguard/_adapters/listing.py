@@ -1,7 +1,7 @@
 """A `tools/list` result in its wire shape: what the guard learns from it, and makes of it."""
 
 import dataclasses
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from .._conditions.paths import Schema
@@ -64,7 +64,7 @@ def filtered(
     """One page of a list. It keeps its cursor, even when nothing else is left."""
     if not isinstance(listing.get("tools"), list):
         return listing
-    wrap.advice.see_names(schemas_in(listing), whole=not listing.get("nextCursor"))
+    wrap.advice.see_names(schemas_in(listing), whole=listing.get("nextCursor") is None)
     tools = []
     for tool in tools_in(listing):
         route = dataclasses.replace(route, definitions=definitions.get(tool["name"]))
@@ -96,11 +96,17 @@ async def find_tool(tool: str, page: Page) -> Json | None:
     return {each["name"]: each for each in listed}.get(tool)
 
 
+def ends_list(cursor: object, followed: Collection[object]) -> bool:
+    """Whether a page that gives this cursor is the last. "" is a cursor like any other, but some
+    servers mean the end by it, and start again when they are given it."""
+    return cursor is None or (isinstance(cursor, str) and "" in followed and cursor in followed)
+
+
 async def read_pages(
     tool: str, page: Page, until: Callable[[Json], bool] | None = None
 ) -> list[Json] | None:
-    """Turn the pages of a list, for the sake of one tool. Only a missing cursor ends it: "" is one.
-    None if the server fails, or goes on for ever."""
+    """Turn the pages of a list, for the sake of one tool. None if the server fails, or goes on
+    for ever."""
     pages: list[Json] = []
     cursor: str | None = None
     seen: set[str | None] = set()
@@ -109,7 +115,7 @@ async def read_pages(
             seen.add(cursor)
             pages.append(dumped(await page(cursor)))
             cursor = pages[-1].get("nextCursor")
-            if cursor is None or (until is not None and until(pages[-1])):
+            if ends_list(cursor, seen) or (until is not None and until(pages[-1])):
                 return pages
     except Exception as error:
         log.warning("schema_unavailable", tool=tool, cause=type(error).__name__)
