@@ -71,3 +71,12 @@ def test_it_shows_and_resets_one_calls_counts(used):
 def test_misuse_and_failure_exit_2_with_the_cause(used, more, message):
     result = used(*more)
     assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_the_count_of_a_role_is_shown_for_its_caller_and_hinted_at_for_others(run, policy, used):
+    reboot = {"action": "allow", "limits": [{"max": 3, "window": "day"}]}
+    is_ann = {"path": "caller.name", "op": "eq", "value": "ann"}
+    path = policy({}, sections=[{"when": [is_ann], "tools": {"reboot": reboot}}])
+    assert left(run("usage", path, *STORAGE, "--json", "--caller", "ann")) == [("reboot", 3, 3)]
+    result = run("usage", path, *STORAGE, "--json")
+    assert left(result) == [] and "--caller" in result.stderr
