@@ -236,3 +236,22 @@ async def test_claims_that_are_no_json():
     guard, caller = Guard(), Caller("ann", claims={(1, 2): "a"})
     with pytest.raises(TypeError, match="claims"):
         await guard.authorize("t", caller=caller)
+
+
+@pytest.mark.parametrize("spelling", ["0105", "105.0", " 105", "+105", "1_05"])
+async def test_another_spelling_of_a_number_is_not_another_value(spelling):
+    guard, caller = Guard(), claiming(id="105", ids=["105", "root"])
+    guard.tools("move").require("args.id", "neq", value_from="args.source")
+    guard.tools("promote").deny_if("args.id", "eq", value_from="caller.claims.id")
+    guard.tools("stop").require("args.id", "not_in", value_from="caller.claims.ids")
+    guard.tools("drop").deny_if("caller.claims.ids", "contains", value_from="args.id")
+    guard.tools("read").require("args.id", "eq", value_from="caller.claims.id")
+
+    async def allowed(tool, id):
+        return bool(await guard.authorize(tool, {"id": id, "source": "105"}, caller=caller))
+
+    for tool in "move", "promote", "stop", "drop":
+        assert not await allowed(tool, spelling)
+        assert await allowed(tool, "106")
+    assert not await allowed("read", spelling)
+    assert await allowed("read", "105")

@@ -10,6 +10,7 @@ from .comparison import Comparison, Quantifier
 from .condition import answers_at, demand, for_absent
 from .criterion import Criterion, Subject
 from .facts import Fact, Operand
+from .numerals import respelt
 from .operators import OPERATORS
 from .paths import Path, Unjudgeable
 from .placeholders import find_placeholder
@@ -17,6 +18,7 @@ from .placeholders import find_placeholder
 # Some operators try each item of their value on each value at the path.
 MAX_ITEMS_FROM_ARGUMENT = 1_000
 _LONGEST_REMEMBERED = 256
+_BY_EQUALITY = ("eq", "neq", "in", "not_in", "contains")
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,12 +114,30 @@ def comparison_of(op: str, value: object, with_fact: bool) -> Comparison:
     return Comparison(test, comparison.types, comparison.expects)
 
 
+def _in_any_spelling(op: str, value: object, with_fact: bool) -> Comparison:
+    """For a value from `value_from`. The rule's author has not chosen its type, so text on both
+    sides may be numbers to the server: "1" and "01" must not pass for two accounts."""
+    as_text = comparison_of(op, value, with_fact)
+    if op not in _BY_EQUALITY:
+        return as_text
+    as_numbers = comparison_of(op, respelt(value), with_fact)
+
+    def test(found: object, quantifier: Quantifier, local: bool) -> bool | None:
+        answer = as_text.test(found, quantifier, local)
+        is_substring = op == "contains" and type(found) is str
+        if answer is None or is_substring:
+            return answer
+        return quantifier([answer, bool(as_numbers.test(respelt(found), quantifier, local))])
+
+    return Comparison(test, as_text.types, as_text.expects)
+
+
 def _usable(op: str, value: object, with_fact: bool) -> Comparison | None:
     small = type(value) is int or (type(value) is str and len(value) <= _LONGEST_REMEMBERED)
     try:
-        return (_remembered if small else comparison_of)(op, value, with_fact)
+        return (_remembered if small else _in_any_spelling)(op, value, with_fact)
     except PolicyError:
         return None
 
 
-_remembered = functools.lru_cache(maxsize=1_024)(comparison_of)
+_remembered = functools.lru_cache(maxsize=1_024)(_in_any_spelling)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from .._conditions.arguments import json_type
 from .._conditions.facts import Fact, Operand, single_operand
+from .._conditions.numerals import as_number
 from .._conditions.paths import Path, Unjudgeable, declared_types, for_last_schema
 from .._engine.arguments import NEED_SCHEMA
 from .._engine.charging import CHARGE
@@ -146,15 +147,3 @@ def canonical(value: object) -> object:
     if value is not None and json_type(value) is None:
         raise Unjudgeable("The arguments must be plain JSON, with finite numbers")
     return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def as_number(text: str) -> object:
-    try:
-        return int(text)
-    except ValueError:
-        pass
-    try:
-        number = float(text)
-    except ValueError:
-        return text
-    return int(number) if number.is_integer() else number
