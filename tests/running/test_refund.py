@@ -214,3 +214,13 @@ async def test_a_local_count_gets_its_own_charge_back(tmp_path):
         guard.tools("act").quota(1, "day", refund=True).max_in_flight(1)
         codes = [await code_of(guard, run=run) for run in (failing, None, None)]
     assert codes == ["failed", "ok", "rate_limited"]
+
+
+async def test_shadow_mode_refunds_a_call_that_would_have_been_asked_about():
+    events = []
+    guard = Guard(shadow=True, audit=events.append)
+    guard.tools("act").quota(1, "day", refund=True).require_approval()
+
+    for run in failing, giving("done"), giving("done"):
+        await code_of(guard, run=run)
+    assert [event["code"] for event in events] == ["approval_required"] * 2 + ["rate_limited"]

@@ -60,14 +60,20 @@ def _ask_if_needed(check: Check) -> Awaitable[None] | None:
 async def _ask(check: Check) -> None:
     """One question serves all the rules that match. Nobody is asked what a limit would refuse."""
     engine = check.engine
-    # A shadow guard's call goes on to run, and so is counted.
-    waiting = charging.take(check, spend=engine.shadow)
+    if engine.shadow:  # the call goes on as it would after a yes
+        engine.note_in_shadow(check, _unasked(check))
+        return
+    waiting = charging.take(check, spend=False)
     if waiting is not None:
         await waiting
-    if engine.shadow or check.route.dry_run:
-        raise Refusal("approval_required", "It needs a person's approval", check.questions[0].where)
+    if check.route.dry_run:
+        raise _unasked(check)
     await engine.approvals.obtain(check.call(), check.questions, check.route.connection)
     raise Afresh(dataclasses.replace(check.settled, yes=check.given, started=check.started))
+
+
+def _unasked(check: Check) -> Refusal:
+    return Refusal("approval_required", "It needs a person's approval", check.questions[0].where)
 
 
 _ASK = Step(Stage.ASK, _ask_if_needed, shared=True)
