@@ -139,3 +139,13 @@ async def test_a_subscription_is_told(path):
             guard.reload()
             with anyio.fail_after(60):
                 assert type(await anext(aiter(events))).__name__ == "ToolsListChanged"
+
+
+async def test_usage_goes_by_the_edited_file(path):
+    guard, other = Guard.from_file(path, watch=True), Guard.from_file(path, watch=True)
+    allow(path, reboot={"rate_limit": "5/day"})
+    assert [usage.max for usage in await guard.usage("reboot")] == [5]
+
+    allow(path, reboot={"limits": [{"max": 1, "window": "day", "per": "args.vmid"}]})
+    with pytest.raises(ValueError, match="vmid"):
+        await other.reset_usage("reboot", {"node": "a"})
