@@ -1,6 +1,7 @@
 """`guard.call`: the whole life of a call, for those who run tools themselves."""
 
 import pytest
+from pydantic import BaseModel
 
 from mcpguard import Guard, PolicyViolation
 
@@ -53,3 +54,22 @@ async def test_a_decorated_function_that_it_runs_is_the_same_call():
 async def test_a_name_that_is_none_is_refused(tool):
     with pytest.raises(PolicyViolation):
         await Guard().call(tool, {}, echo)
+
+
+async def test_a_rule_by_name_leads_into_the_decorated_function_that_it_runs():
+    class Spec(BaseModel):
+        vmid: int
+
+    guard = Guard()
+    guard.tools("stop").deny_if("args.vmid", "eq", 105)
+
+    @guard.protect()
+    async def stop(spec: Spec):
+        return spec.vmid
+
+    def run(arguments):
+        return stop(Spec(**arguments["spec"]))
+
+    assert await guard.call("stop", {"spec": {"vmid": 200}}, run) == 200
+    with pytest.raises(PolicyViolation, match="forbids"):
+        await guard.call("stop", {"spec": {"vmid": 105}}, run)

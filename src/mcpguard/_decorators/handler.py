@@ -163,7 +163,13 @@ def _guarding(handler: Handler) -> Function:
             return None, decorated.name, route_on(connection, (decorated,), outer.server)
         from_server = running.dispatched and next(layers(running.function), None) is guarded
         connection = _HandlerConnection(signature, outer.route.connection, from_server)
-        return outer, outer.tool, route_on(connection, outer.route.decorated, outer.server)
+        rules = outer.route.decorated or first_among_namesakes()
+        return outer, outer.tool, route_on(connection, rules, outer.server)
+
+    def first_among_namesakes() -> tuple[Decorated, ...]:
+        """For a call that was judged by its name alone. Paths are fitted to the first function."""
+        namesakes = engine.policy.decorated.get(decorated.name, ())
+        return (decorated, *(other for other in namesakes if other is not decorated))
 
     return guarded
 
