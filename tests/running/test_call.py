@@ -1,9 +1,12 @@
 """`guard.call`: the whole life of a call, for those who run tools themselves."""
 
+import contextlib
+
 import pytest
 from pydantic import BaseModel
 
-from mcpguard import Guard, PolicyViolation
+from mcpguard import After, Caller, Guard, PolicyViolation
+from peers import Server, connect
 
 
 async def echo(arguments):
@@ -73,3 +76,44 @@ async def test_a_rule_by_name_leads_into_the_decorated_function_that_it_runs():
     assert await guard.call("stop", {"spec": {"vmid": 200}}, run) == 200
     with pytest.raises(PolicyViolation, match="forbids"):
         await guard.call("stop", {"spec": {"vmid": 105}}, run)
+
+
+@pytest.mark.parametrize("way", ["call", "authorize", "client"])
+async def test_a_call_that_its_tool_makes_has_the_same_caller(way):
+    events, server = [], Server("mail")
+    guard = Guard(audit=events.append)
+    guard.when("caller.scopes", "contains", "guest").tools("send").deny_if(After("batch", "day"))
+
+    @server.tool()
+    async def send() -> str:
+        return "sent"
+
+    async with connect(server) as client:
+        guard.wrap(client.session)
+
+        async def batch(arguments):
+            if way == "client":
+                await client.call("send")
+            elif way == "authorize":
+                await guard.authorize("send")
+            else:
+                with contextlib.suppress(PolicyViolation):
+                    await guard.call("send", {}, echo)
+
+        await guard.call("batch", {}, batch, caller=Caller("ann", ["guest"]))
+        await guard.call("batch", {}, batch, caller=Caller("bob", ["staff"]))
+    sends = [(event["caller"], event["code"]) for event in events if event["tool"] == "send"]
+    assert sends == [("ann", "denied"), ("bob", "allowed")]
+
+
+async def test_in_a_tool_of_a_wrapped_server_it_has_that_tools_caller():
+    events, server = [], Server("mail")
+    guard = Guard(audit=events.append)
+
+    @server.tool()
+    async def batch() -> str:
+        return str(await guard.call("send", {}, echo))
+
+    async with connect(guard.wrap(server, caller="ann")) as client:
+        await client.call("batch")
+    assert [event["caller"] for event in events] == ["ann", "ann"]

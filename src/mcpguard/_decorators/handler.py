@@ -127,12 +127,8 @@ def _guarding(handler: Handler) -> Function:
             arguments = signature.arguments(args, kwargs)
 
         if outer is None:
-            acting_as = engine.acting_as.get()
-            if running is not None and (running.serving or not acting_as):
-                caller = running.check.caller
-            else:
-                caller = ambient_principal() or acting_as or ANONYMOUS
-            check = await engine.admit(tool, arguments, caller, route)
+            caller = engine.caller_of_tool() or ambient_principal() or engine.acting_as.get()
+            check = await engine.admit(tool, arguments, caller or ANONYMOUS, route)
         else:
             check = await engine.reenter(outer.settlement(), tool, arguments, outer.caller, route)
         if not check.admitted:
