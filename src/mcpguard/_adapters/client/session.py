@@ -24,17 +24,21 @@ def guard_session(session: Any, wrap: Wrap) -> None:
         return session.list_tools(params=types.PaginatedRequestParams(cursor=cursor))
 
     outbound = Outbound(wrap, page, session)
-    handle = need(session, "_message_handler")
-
-    async def notice(message: Any) -> None:
-        if isinstance(getattr(message, "root", message), types.ToolListChangedNotification):
-            outbound.forget_tools()
-        await handle(message)
-
+    on_list_change(session, outbound.forget_tools)
     if MCP2:
         _guard_dispatcher(session, outbound)
     else:
         _guard_send_request(session, outbound)
+
+
+def on_list_change(session: Any, notify: Callable[[], None]) -> None:
+    handle = need(session, "_message_handler")
+
+    async def notice(message: Any) -> None:
+        if isinstance(getattr(message, "root", message), types.ToolListChangedNotification):
+            notify()
+        await handle(message)
+
     session._message_handler = notice
 
 

@@ -3,9 +3,11 @@
 import dataclasses
 import sys
 from typing import Any
+from weakref import WeakSet
 
 from ..client.outbound import Outbound
-from ..listing import definitions_in
+from ..client.session import on_list_change
+from ..listing import Definitions, definitions_in
 from ..wrapping import Wrap, extend, need
 
 
@@ -18,10 +20,24 @@ def guard_server(server: Any, wrap: Wrap) -> None:
     util = sys.modules["agents.mcp.util"]
     invoked, digest = need(util, "_mcp_invocation_tool"), need(util, "_tool_definition_digest")
     altered: dict[str, tuple[Any, Any]] = {}  # a definition as we offered it, and as it came
+    sessions: WeakSet[Any] = WeakSet()
 
-    def offer(tools: list[Any]) -> list[Any]:
-        offered, found = [], definitions_in(tools, server)
-        outbound.latest.learn(found, outbound.latest.edition)
+    def follow_session(self: Any) -> None:
+        """A new session may be with an upgraded server. A class of the user's may have none."""
+        session = getattr(self, "session", None)
+        if session is None or session in sessions or not hasattr(self, "invalidate_tools_cache"):
+            return
+
+        def forget() -> None:
+            outbound.forget_tools()
+            self.invalidate_tools_cache()  # or the guard would learn the old list again
+
+        on_list_change(session, forget)
+        sessions.add(session)
+        forget()
+
+    def offer(tools: list[Any], found: Definitions) -> list[Any]:
+        offered = []
         for own in tools:
             for tool in outbound.tools([own], found):
                 offered.append(tool)
@@ -40,11 +56,16 @@ def guard_server(server: Any, wrap: Wrap) -> None:
 
     def cached_tools(self: Any) -> list[Any] | None:
         tools = base.cached_tools.fget(self)
-        return None if tools is None else offer(tools)
+        return None if tools is None else offer(tools, definitions_in(tools, server))
 
     async def list_tools(self: Any, *args: Any, **kwargs: Any) -> Any:
         await wrap.engine.catch_up()
-        return offer(await base.list_tools(self, *args, **kwargs))
+        follow_session(self)
+        edition = outbound.latest.edition
+        tools = await base.list_tools(self, *args, **kwargs)
+        found = definitions_in(tools, server)
+        outbound.latest.learn(found, edition)
+        return offer(tools, found)
 
     async def call_tool(
         self: Any, tool_name: str, arguments: Any, *args: Any, **kwargs: Any
@@ -56,6 +77,7 @@ def guard_server(server: Any, wrap: Wrap) -> None:
             finally:
                 invoked.reset(token)
 
+        follow_session(self)
         return await outbound.call_for_model(tool_name, arguments, send)
 
     extend(server, cached_tools=property(cached_tools), list_tools=list_tools, call_tool=call_tool)
