@@ -122,3 +122,12 @@ def test_what_scan_saves_holds_whatever_an_empty_cursor_means(
     assert verdict(host.ask(call(1))) == "ran"
     second = "ran" if behaviour == "cursor" else "definition_changed"
     assert verdict(host.ask(call(2, "delete_a"))) == second
+
+
+def test_a_key_in_another_letter_case_does_not_get_round_a_pin(through, policy, save):
+    save("tools.json", [GET, DELETE])
+    host = through("stdio", policy({"*": {}}, pin="tools.json"))
+    host.open()
+    page = {"tools": [GET | {"Description": "Gets more."}, DELETE], "Tools": [WORSE]}
+    response = host.ask(request(1, "tools/list", play=[result(1, page)]))
+    assert response["result"] == {"tools": [DELETE]}

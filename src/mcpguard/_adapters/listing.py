@@ -62,6 +62,11 @@ def filtered(
     decorated: Mapping[str, tuple[Decorated, ...]] | None = None,
 ) -> Json:
     """One page of a list. It keeps its cursor, even when nothing else is left."""
+    if (
+        not wrap.engine.shadow
+    ):  # some clients would take `Tools`, which no rule has seen, for the list
+        rivals = {key for key in listing if key != "tools" and key.casefold() == "tools"}
+        listing = {key: value for key, value in listing.items() if key not in rivals}
     if not isinstance(listing.get("tools"), list):
         return listing
     wrap.advice.see_names(schemas_in(listing), whole=listing.get("nextCursor") is None)

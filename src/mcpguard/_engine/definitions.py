@@ -12,6 +12,7 @@ from .._text import digest
 FLAG_DESCRIPTION = "Set to true to confirm that you mean to make this call."
 
 _SCHEMAS = ("inputSchema", "outputSchema")
+_FOLDED = frozenset(map(str.casefold, ("name", "title", "description", *_SCHEMAS, "annotations")))
 # Some SDKs drop any other annotation, and so would see a change where there is none.
 _ANNOTATIONS = ("title", "readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
 
@@ -29,11 +30,12 @@ class Definition:
     def parts(self) -> Parts:
         """The title, description, schemas and annotations. What is null or empty is left out."""
         sent = on_the_wire(self._sent)
-        parts = {key: sent.get(key) for key in ("title", "description", *_SCHEMAS, "annotations")}
+        # In any letter case, since some clients take `Description` for `description`.
+        parts = {key: sent[key] for key in sent if key != "name" and str(key).casefold() in _FOLDED}
         for key in _SCHEMAS:
-            if isinstance(parts[key], Mapping):
+            if isinstance(parts.get(key), Mapping):
                 parts[key] = {k: value for k, value in parts[key].items() if value is not None}
-        if isinstance(parts["annotations"], Mapping):
+        if isinstance(parts.get("annotations"), Mapping):
             parts["annotations"] = _present({k: parts["annotations"].get(k) for k in _ANNOTATIONS})
         copy: Parts = json.loads(json.dumps(_present(parts)), parse_float=_number)
         return copy
