@@ -131,3 +131,13 @@ def test_a_key_in_another_letter_case_does_not_get_round_a_pin(through, policy, 
     page = {"tools": [GET | {"Description": "Gets more."}, DELETE], "Tools": [WORSE]}
     response = host.ask(request(1, "tools/list", play=[result(1, page)]))
     assert response["result"] == {"tools": [DELETE]}
+
+
+def test_a_list_that_could_not_be_read_again_does_not_replace_a_good_one(run, save, monkeypatch):
+    before = Path(save("tools.json", [GET])).read_text()
+    endless = {"name": "get_a", "inputSchema": {"maximum": float("inf")}}
+    monkeypatch.setattr(puppet, "TOOLS", [endless])
+    with puppet.over_http("diary") as server:
+        refused = run("scan", "--save", "tools.json", "--url", server.url)
+    assert refused.exit_code == 2 and "inputSchema.maximum" in refused.stderr
+    assert Path("tools.json").read_text() == before

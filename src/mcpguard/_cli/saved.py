@@ -5,9 +5,10 @@ from pathlib import Path
 from .._engine.definitions import Definition, Entries
 from .._engine.policy import Policy
 from .._engine.route import Connection
-from .._files.tool_lists import load_tools, saved_form, wire_tools
+from .._files.tool_lists import load_tools, parse_tools, saved_form, wire_tools
 from .._rules.pin import Pin
 from .._text import printable
+from .._values import PolicyError
 from .output import Failure, echo
 from .source import describe
 
@@ -15,6 +16,10 @@ from .source import describe
 def save(listing: object, path: Path, force: bool) -> None:
     """A list is replaced without asking, since that is how a change is accepted."""
     text = saved_form(listing)
+    try:
+        parse_tools(text.encode(), path.name)
+    except PolicyError as error:
+        raise Failure(printable(f"not saved, as a pin could not read it: {error}")) from None
     if path.exists() and not force and not _holds_tools(path):
         raise Failure(printable(f"{path} holds no list of tools; --force replaces it"))
     try:

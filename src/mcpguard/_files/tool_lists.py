@@ -38,10 +38,13 @@ def definitions_of(listing: object) -> list[Definition]:
 def load_tools(path: Path) -> object:
     """A saved response, result or list, read as strictly as a policy."""
     with path.open("rb") as file:
-        raw = file.read(syntax.MAX_BYTES + 1)
+        return parse_tools(file.read(syntax.MAX_BYTES + 1), path.name)
+
+
+def parse_tools(raw: bytes, file_name: str) -> object:
     if len(raw) > syntax.MAX_BYTES:
         raise PolicyError("a list of tools holds at most 8 MiB")
-    saved, problems = syntax.parse_json(raw), Problems(path.name)
+    saved, problems = syntax.parse_json(raw), Problems(file_name)
     result = syntax.as_data(saved if isinstance(saved, dict) else {"tools": saved}, problems)
     problems.raise_any()
     return result.get("result", result)
