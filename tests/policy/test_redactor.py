@@ -195,3 +195,20 @@ def test_a_secret_never_survives_and_what_holds_it_stays_readable(seed):
         secret, expected = chance.choice(cases)
         value, dig = bury(secret, chance)
         assert dig(FAKE.data(value)) == expected, value
+
+
+@pytest.mark.parametrize("secret", ["hunter2", "it's", "a \"b\" 'c' \\ d", b"x y", '["a"]'])
+@pytest.mark.parametrize("carry", [str, json.dumps, lambda text: json.dumps({"error": text})])
+def test_a_dict_as_python_prints_it(secret, carry):
+    def message(value):
+        data = {"user": "ann's", "db": {"Password": value, "port": 5}, "token": ""}
+        return carry(f"Can't use {data}: try again")
+
+    assert Redactor().text(message(secret)) == message("[redacted]")
+
+
+@pytest.mark.parametrize("secret", [1234, None, {"a": ("}", [1])}, frozenset({"a b"})])
+def test_any_value_under_a_named_key_as_python_prints_it(secret):
+    redactor = Redactor(keys=["pin"], defaults=False)
+    assert redactor.text(str([{"pin": secret}, 7])) == "[{'pin': '[redacted]'}, 7]"
+    assert redactor.text("{'pin': ('cut', 'sho") == "{'pin': '[redacted]'"

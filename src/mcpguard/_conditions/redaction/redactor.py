@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ..._values import PolicyError
 from ..words import shown
 from . import defaults as well_known
-from . import json_text
+from . import json_text, python_text
 from .finder import Finder, for_re2, unanchored
 from .json_text import Scalar, Stretch
 
@@ -18,6 +18,7 @@ MAX_DEPTH = 128
 MAX_ESCAPE_LAYERS = 16
 
 _AS_JSON_VALUE = json.dumps(REDACTED)
+_QUOTE = "[\"']"
 _SECRET_NAME = re.compile(rf"(?i)(?:{well_known.NAME_ENDINGS}|\A(?:{well_known.WHOLE_NAMES}))\Z")
 
 
@@ -47,12 +48,12 @@ class Redactor:
         if not (sources or names or defaults):
             raise PolicyError("there is nothing to redact; give patterns or keys, or keep defaults")
         spellings = sorted({*names, *map(str.casefold, names)})
-        key_signs = [f'"{for_re2(re.escape(name))}' for name in spellings]
+        key_signs = [_QUOTE + for_re2(re.escape(name)) for name in spellings]
         if defaults:
             sources.append("|".join(well_known.PATTERNS))
-            key_signs += [well_known.NAME_ENDINGS, f'"(?:{well_known.WHOLE_NAMES})']
+            key_signs += [well_known.NAME_ENDINGS, f"{_QUOTE}(?:{well_known.WHOLE_NAMES})"]
         signs = [unanchored(source) for source in sources]
-        signs += [rf'(?i:{sign})"\s*:' for sign in key_signs]
+        signs += [rf"(?i:{sign}){_QUOTE}\s*:" for sign in key_signs]
 
         self._defaults = defaults
         self._keys = frozenset(map(str.casefold, names))
@@ -128,6 +129,7 @@ class Redactor:
         # Escapes outside those strings belong to JSON that is quoted in prose, or was cut short.
         contents = [_Edit(start + 1, end - 1, "") for start, end, is_string in scalars if is_string]
         prose = _blanked(text, contents)
+        edits += self._under_python_keys(prose)
         if json_text.has_escapes(prose):
             edits += self._behind_escapes(prose, 0, layer)
         return edits
@@ -178,6 +180,15 @@ class Redactor:
                 end = json_text.end_of_value(text, start)
                 if end > start:
                     yield _Edit(start, end, _AS_JSON_VALUE)
+
+    def _under_python_keys(self, text: str) -> Iterator[_Edit]:
+        end = 0
+        for key, start in python_text.members(text):
+            is_string = python_text.is_filled_string(text, start)
+            if start >= end and self._hides(key, is_string=is_string):
+                end = python_text.end_of_value(text, start)
+                if end > start:
+                    yield _Edit(start, end, repr(REDACTED))
 
 
 def _across_scalars(start: int, end: int, stretch: Stretch) -> Iterator[_Edit]:
