@@ -206,3 +206,17 @@ async def test_a_task_that_has_only_been_started_permits_nothing(side):
         server.middleware.append(making_tasks)
         assert await peer.code("snapshot", vmid=1) == "result_withheld"
     assert await call(guard, "delete", vmid=1) == MISSING
+
+
+async def test_a_decorated_function_under_another_name_restricts_but_does_not_permit(make):
+    guard, server = make(), Server("shop")
+    guard.tools("close").require(REFUNDED)
+
+    @server.tool(name="pay_refund")  # as a mount with a namespace serves it
+    @guard.deny_if(REFUNDED)
+    async def refund(order: int) -> None: ...
+
+    async with connect(guard.wrap(server)) as peer:
+        codes = [await peer.code("pay_refund", order=order) for order in (1, 1, 2)]
+    assert codes == ["ok", "denied", "ok"]
+    assert await call(guard, "close", order=1) == MISSING

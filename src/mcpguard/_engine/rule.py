@@ -102,6 +102,12 @@ class Rule:
         return ()
 
     @property
+    def follows(self) -> bool:
+        """Whether, on a decorated function's own name, it holds under any name that the function
+        is served by. Other rules do so only with `protect(name)`."""
+        return False
+
+    @property
     def shared_count(self) -> SharedCount | None:
         return None
 

@@ -54,6 +54,11 @@ class Remember(Rule):
     def by_caller(self) -> bool:
         return self.series.scope == "caller"
 
+    @property
+    def follows(self) -> bool:
+        """A decorator's restriction follows its function, and so must the marks that it reads."""
+        return not self.series.widens
+
     def steps(self, tool: str, target: Target) -> Iterator[Step]:
         in_result = isinstance(self.values, InResult)
         if self.series.widens:
@@ -65,7 +70,7 @@ class Remember(Rule):
             yield _NOTE_OWN_MARKS
 
     def _permit_by_call(self, check: Check) -> None:
-        trail, mark = trail_of(check), mark_by(source_of(check), self.life)
+        trail, mark = trail_of(check), mark_by(source_of(check, widens=True), self.life)
         keys = self._keys_in_call(check)
         # What has changed on the way to the tool was never done, unless the server only coerced it.
         place = self.series.path, self.series.scope, self.life, check.tool
@@ -76,7 +81,7 @@ class Remember(Rule):
         trail.write_at_end(check)
 
     def _permit_by_result(self, check: Check) -> None:
-        trail, mark = trail_of(check), mark_by(source_of(check), self.life)
+        trail, mark = trail_of(check), mark_by(source_of(check, widens=True), self.life)
 
         def read(outermost: Check, ending: Ending) -> None:
             keys = self._keys(check, self._in_result(outermost, ending))
@@ -86,7 +91,7 @@ class Remember(Rule):
         trail.write_at_end(check)
 
     def _narrow_by_call(self, check: Check) -> None:
-        source, keys = source_of(check), self._keys_in_call(check)
+        source, keys = source_of(check, widens=False), self._keys_in_call(check)
         is_later_round = check.settled.prepaid
         if is_later_round:  # it only renews the marks of its first
             trail_of(check).note(source, keys)
@@ -96,7 +101,8 @@ class Remember(Rule):
 
     def _narrow_by_result(self, check: Check) -> None:
         """Until its result has been read, the call may have held any value."""
-        trail, source, any_value = trail_of(check), source_of(check), self.series.key(check)
+        trail, source = trail_of(check), source_of(check, widens=False)
+        any_value = self.series.key(check)
         if check.settled.prepaid:
             trail.note(source, [any_value])
         elif not trail.has_marked(source, any_value):
@@ -148,7 +154,7 @@ class Remember(Rule):
 
 def _note_own_marks(check: Check) -> None:
     """For a check further in."""
-    trail_of(check).note(source_of(check), history_of(check).marks)
+    trail_of(check).note(source_of(check, widens=False), history_of(check).marks)
 
 
 _NOTE_OWN_MARKS = Step(Stage.ADMITTED, _note_own_marks, shared=True)
