@@ -1,7 +1,6 @@
-"""The values and errors that users handle, and the wording of a refusal."""
+"""The values and errors that users handle."""
 
 import json
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
@@ -30,25 +29,6 @@ Code = Literal[
 
 DECISION_KEY = "mcpguard/decision"
 """Where a refusal has its code, in the `_meta` of a result."""
-
-_NEXT_STEP: dict[Code, str] = {
-    "denied": "Do not retry this call.",
-    "invalid_arguments": "Fix the arguments before you call again.",
-    "prerequisite_missing": "Do that first, and then call again.",
-    "confirmation_required": "Call again with it only if you mean to go ahead.",
-    "approval_required": "Wait for a person to approve it.",
-    "approval_denied": "Do not retry this call.",
-    "approval_timeout": "Do not retry unless the user asks you to.",
-    "approval_unavailable": "Do not retry; tell the user.",
-    "rate_limited": "Waiting will not help; ask for less.",
-    "storage_unavailable": "Try again later.",
-    "guard_error": "Do not retry; tell the user.",
-    "too_many_in_flight": "Call again when an earlier call has ended.",
-    "timed_out": "Find out what it did before you call again.",
-    "result_too_large": "Do not repeat it as it is; ask for less.",
-    "result_withheld": "Do not repeat it; tell the user.",
-    "definition_changed": "Do not retry; tell the user.",
-}
 
 
 @dataclass(frozen=True)
@@ -224,43 +204,3 @@ class Usage:
     remaining: int
     reset_after: float
     """Seconds until all of it is back."""
-
-
-class Refusal(Exception):
-    """Raised by a step, to refuse the call."""
-
-    excerpt = ""
-    """The start of a result that is too large to hand on."""
-
-    def __init__(
-        self, code: Code, reason: str, rule: str | None = None, retry_after: float | None = None
-    ) -> None:
-        self.code, self.reason, self.rule, self.retry_after = code, reason, rule, retry_after
-
-    def message(self, tool: object, started: bool = False) -> str:
-        name = f"'{printable(tool, 128)}'" if isinstance(tool, str) else "this tool"
-        reason = self.reason if self.reason.endswith((".", "!", "?")) else self.reason + "."
-        step = _NEXT_STEP[self.code]
-        if self.retry_after is not None:
-            step = f"Wait {math.ceil(self.retry_after)} s before you call again."
-        verdict = "was started, and may have taken effect" if started else "was refused"
-        message = f"Policy violation: the call to {name} {verdict}. {reason} {step}"
-        return f"{message} Its text begins:\n{self.excerpt}" if self.excerpt else message
-
-
-def unavailable(rule: str | None = None) -> Refusal:
-    """One wording for hidden, unlisted and unknown tools, so that none can be told apart."""
-    return Refusal("denied", "No such tool is available", rule)
-
-
-def broken(rule: str | None = None) -> Refusal:
-    """The cause goes to the log alone, since it may quote anything."""
-    return Refusal("guard_error", "The guard could not check it", rule)
-
-
-def redefined(rule: str | None = None) -> Refusal:
-    return Refusal("definition_changed", "The server does not define it as it was reviewed", rule)
-
-
-def unidentified() -> Refusal:
-    return Refusal("guard_error", "The caller could not be identified")

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from .._engine.check import Settled
 from .._engine.route import Route
-from .._values import Refusal
+from .._refusal import Refusal
 
 Json = dict[str, Any]
 

@@ -2,7 +2,7 @@
 
 import re
 
-from .._values import unavailable
+from .._refusal import unavailable
 from .request import Request
 
 SECOND_NAME = re.compile(r"__[0-9a-f]{12}_.", re.S)

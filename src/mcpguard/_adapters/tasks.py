@@ -6,7 +6,7 @@ from .._engine.check import Check
 from .._engine.ending import Ending
 from .._engine.results import fields_of
 from .._engine.steps import Later, LaterStep
-from .._values import Refusal
+from .._refusal import Refusal
 from .request import Json, Request
 
 _CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"

@@ -14,7 +14,8 @@ from .._engine.route import Connection
 from .._files.policy_tests import CallerForm, Case, Step
 from .._files.tool_lists import wire_tools
 from .._guard import Guard
-from .._values import Call, Caller, Decision, PolicyViolation, Refusal
+from .._refusal import Refusal
+from .._values import Call, Caller, Decision, PolicyViolation
 from .saved import StandIn
 
 _FAILURE = {"content": [{"type": "text", "text": "The tool failed."}], "isError": True}

@@ -11,7 +11,7 @@ import pydantic
 import pydantic_core
 from pydantic.fields import FieldInfo
 
-from .._values import Refusal
+from .._refusal import Refusal
 
 Arguments = dict[str, Any]
 

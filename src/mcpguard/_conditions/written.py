@@ -3,7 +3,8 @@
 import json
 import re
 
-from .._values import PolicyError, Refusal
+from .._refusal import Refusal
+from .._values import PolicyError
 from . import words
 from .arguments import snapshot
 from .comparison import Comparison

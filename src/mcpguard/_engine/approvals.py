@@ -11,7 +11,8 @@ import anyio.lowlevel
 import anyio.to_thread
 
 from .._observe.log import log
-from .._values import Call, Refusal, Refuse
+from .._refusal import Refusal
+from .._values import Call, Refuse
 from .check import Approvable
 from .places import Places
 from .route import Connection

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Sequence
 from .._conditions.arguments import snapshot, without
 from .._conditions.lookalikes import lookalikes
 from .._conditions.paths import Path, Schema, for_last_schema, properties
+from .._refusal import Refusal
 from .._text import printable
-from .._values import Refusal
 from .check import Check
 from .steps import Stage, Step
 

@@ -2,7 +2,8 @@
 
 from .._conditions.arguments import snapshot
 from .._conditions.facts import Identity
-from .._values import Caller, Refusal
+from .._refusal import Refusal
+from .._values import Caller
 
 
 def identified(caller: object) -> str | None:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 from .._observe.audit import Outcome
-from .._values import Refusal, Result
+from .._refusal import Refusal
+from .._values import Result
 from .approvals import is_pause
 from .results import Parts, parts_of, parts_of_error
 

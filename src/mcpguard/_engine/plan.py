@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from .._conditions.criterion import Subject
 from .._conditions.paths import Path, Schema
-from .._values import unavailable
+from .._refusal import unavailable
 from . import arguments, sections
 from .check import Check
 from .definitions import Entries, flag_schema

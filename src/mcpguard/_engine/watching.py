@@ -1,6 +1,6 @@
 """For rules that act while the tool runs, or after it."""
 
-from .._values import Refusal
+from .._refusal import Refusal
 from .check import Check
 from .rule import Rule
 from .steps import Later, LaterStep, RunLater, Stage, Step

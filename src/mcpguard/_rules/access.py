@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from .._engine.check import Check
 from .._engine.rule import Rule, Target
 from .._engine.steps import Stage, Step
-from .._values import Refusal
+from .._refusal import Refusal
 
 
 class Allow(Rule):

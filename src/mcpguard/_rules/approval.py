@@ -14,7 +14,7 @@ from .._engine.check import Approvable, Check
 from .._engine.engine import Afresh
 from .._engine.rule import Rule, Target
 from .._engine.steps import Stage, Step
-from .._values import Refusal
+from .._refusal import Refusal
 from .condition_forms import ConditionForm, built
 from .deny_if import all_match
 from .forms import SECONDS, Form, Many, checked, shorthand, switch

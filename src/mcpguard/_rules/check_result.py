@@ -11,7 +11,8 @@ from .._engine.results import as_json
 from .._engine.rule import Rule, Target
 from .._engine.steps import Later, Step
 from .._engine.watching import at_end
-from .._values import Call, PolicyError, Refusal, Refuse, Result
+from .._refusal import Refusal
+from .._values import Call, PolicyError, Refuse, Result
 
 ResultPredicate = Callable[[Call, Result], bool | Awaitable[bool]]
 

@@ -8,7 +8,7 @@ from .._conditions import words
 from .._engine.check import Check
 from .._engine.rule import Rule, Target
 from .._engine.steps import Stage, Step
-from .._values import Refusal
+from .._refusal import Refusal
 from .forms import Form, checked, shorthand, switch
 
 

@@ -13,8 +13,9 @@ from .._engine.arguments import NEED_SCHEMA
 from .._engine.charging import CHARGE
 from .._engine.check import Check
 from .._engine.steps import Step
+from .._refusal import Refusal
 from .._text import digest
-from .._values import PolicyError, Refusal
+from .._values import PolicyError
 from .wait import Patient
 
 LONGEST_PLAIN_CALLER = 64

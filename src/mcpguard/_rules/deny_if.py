@@ -8,7 +8,7 @@ from .._engine.arguments import RAISE_DOUBT, doubt
 from .._engine.check import Check
 from .._engine.rule import Rule, Target
 from .._engine.steps import Stage, Step
-from .._values import Refusal
+from .._refusal import Refusal
 from .condition_forms import ConditionForm, built
 from .forms import Form, Many
 

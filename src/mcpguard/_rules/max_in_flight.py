@@ -17,10 +17,10 @@ from .._engine.engine import Engine
 from .._engine.rule import Rule, SharedCount, Target, is_pattern
 from .._engine.steps import During, Stage, Step
 from .._engine.watching import need_end
+from .._refusal import Refusal
 from .._stores.meters import Slots
 from .._stores.protocol import Charge
 from .._text import digest
-from .._values import Refusal
 from .counts import Counted, key_of, parse_per
 from .forms import Amount, Form, Name, Seconds, one_of, one_value, optional
 from .limits import PerKey

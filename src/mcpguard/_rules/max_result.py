@@ -11,7 +11,7 @@ from .._engine.ending import Ending
 from .._engine.rule import Rule, Target
 from .._engine.steps import Later, Step
 from .._engine.watching import at_end
-from .._values import Refusal
+from .._refusal import Refusal
 from .forms import Amount, Form, one_value
 
 

@@ -9,8 +9,9 @@ from .._engine.definitions import Definition, Entries
 from .._engine.rule import Rule, Target
 from .._engine.steps import Stage, Step
 from .._observe.log import log
+from .._refusal import Refusal, redefined
 from .._text import digest, printable
-from .._values import PolicyError, Refusal, redefined
+from .._values import PolicyError
 
 _MAX_LOGGED = 10_000
 

@@ -17,7 +17,8 @@ from .._engine.rewriting import rewrite_error, rewritten
 from .._engine.rule import Rule, Target
 from .._engine.steps import Later, Step
 from .._engine.watching import at_end
-from .._values import PolicyError, Refusal
+from .._refusal import Refusal
+from .._values import PolicyError
 from .forms import Form, Many, shorthand, switch
 
 

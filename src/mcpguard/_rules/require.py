@@ -13,7 +13,7 @@ from .._engine.check import Check
 from .._engine.history import history_of
 from .._engine.rule import Rule, Target
 from .._engine.steps import Stage, Step
-from .._values import Refusal
+from .._refusal import Refusal
 from .after import Earlier
 from .condition_forms import ConditionForm, built
 from .forms import Form, Many

@@ -14,7 +14,7 @@ from .._engine.ending import Withheld
 from .._engine.rule import Rule, Target
 from .._engine.steps import During, Stage, Step
 from .._engine.watching import need_end
-from .._values import Refusal
+from .._refusal import Refusal
 from .forms import Form, Seconds, one_value
 
 T = TypeVar("T")

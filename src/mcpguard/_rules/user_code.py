@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from .._engine.rule import Rule
 from .._observe.log import log
-from .._values import Call, Code, Refusal, Refuse, broken
+from .._refusal import Refusal, broken
+from .._values import Call, Code, Refuse
 
 Predicate = Callable[[Call], object]
 

@@ -14,7 +14,8 @@ from .._engine.check import Check
 from .._engine.rule import Rule, Target
 from .._engine.steps import Stage, Step
 from .._observe.log import log
-from .._values import PolicyError, Refusal, broken
+from .._refusal import Refusal, broken
+from .._values import PolicyError
 from .forms import Form, as_written, optional, shorthand, switch
 from .user_code import FAILED, Predicate, consult
 

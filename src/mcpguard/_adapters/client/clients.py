@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from ..._values import redefined, unavailable
+from ..._refusal import redefined, unavailable
 from ..listing import Definitions, definitions_in
 from ..wrapping import Wrap, extend, need
 from .outbound import Outbound

@@ -11,7 +11,7 @@ from ..._engine.callers import identified
 from ..._engine.check import Check
 from ..._engine.definitions import Entries
 from ..._engine.route import ANONYMOUS, Connection, Route
-from ..._values import Refusal
+from ..._refusal import Refusal
 from .. import listing, wire
 from ..latest import Latest
 from ..listing import Page

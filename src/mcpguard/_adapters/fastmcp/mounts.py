@@ -11,7 +11,7 @@ from typing import Any
 from fastmcp.server import dependencies
 
 from ..._engine.running import Running
-from ..._values import Refusal
+from ..._refusal import Refusal
 from ..server.served import Registered, Run, Served
 from .tools import look_up, names_after, routes
 

@@ -10,7 +10,8 @@ from ..._engine.ending import Ending
 from ..._engine.patterns import matcher
 from ..._engine.policy import Policy
 from ..._engine.route import Route
-from ..._values import PolicyError, Refusal, unavailable
+from ..._refusal import Refusal, unavailable
+from ..._values import PolicyError
 from ..client.outbound import Outbound
 from ..rounds import LONGEST_WAIT
 from ..second_name import SECOND_NAME
