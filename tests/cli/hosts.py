@@ -160,6 +160,15 @@ class HttpHost(Host):
         body = message if isinstance(message, bytes) else json.dumps(message).encode()
         self.http("POST", body, {"Content-Type": "application/json", **(headers or {})})
 
+    def post_for_body(self, body):
+        """The status and the body of a response that need not be a message."""
+        connection = http.client.HTTPConnection(self._url.netloc, timeout=PATIENCE)
+        with contextlib.closing(connection):
+            headers = {"Content-Type": "application/json", **self.headers}
+            connection.request("POST", self._url.path, body, headers)
+            response = connection.getresponse()
+            return response.status, response.read()
+
     def http(self, method, body=None, headers=None, path=None):
         connection = http.client.HTTPConnection(self._url.netloc, timeout=PATIENCE)
         accept = {"Accept": "application/json, text/event-stream"}

@@ -141,3 +141,13 @@ def test_explain_shows_them(run, policy):
         "Result:  redacted",
         "Result:  at most 20,000 characters",
     ]
+
+
+@pytest.mark.parametrize(("rules", "body"), [({"redact": True}, b""), ({}, b"not JSON")])
+def test_the_body_of_an_http_error_passes_only_where_no_rule_reads_results(
+    through, policy, rules, body
+):
+    host = through("port", policy({"get_a": rules}))
+    host.open()
+    failing = json.dumps(call(1, play=[{"act": "status", "status": 500}])).encode()
+    assert host.post_for_body(failing) == (500, body)

@@ -19,6 +19,8 @@ class Exchange:
         self.modern = bool(self.envelope)
         self.notice: Json | None = None
         """The client's own `notifications/cancelled`, if it has sent one."""
+        self.is_watched = False
+        """Whether a rule must see whatever the server answers."""
         self._road = road
         self._response: Json = {"jsonrpc": "2.0", "id": request["id"]}
 

@@ -40,6 +40,7 @@ class Judge:
             return listing.filtered(self._wrap, self._caller, route, page, found)
 
         def send(params: Json, check: Check) -> Awaitable[Json]:
+            exchange.is_watched = check.needs_end and not self._wrap.engine.shadow
             return exchange.send(params)
 
         params, route = exchange.params, self._route(_Client(exchange))

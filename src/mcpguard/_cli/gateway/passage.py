@@ -164,7 +164,9 @@ class Passage:
         if self.reply.streams:
             raise Unreachable(str(response))
         # No answer to a request, but a word about the HTTP exchange, which is the client's to read.
-        await self.reply.whole(response.status, b"" if _has_result(payload) else body)
+        # Its body may be a stack trace, though, which no rule on results would see.
+        unjudged = _has_result(payload) or any(map(self.session.relay.is_watched, requests))
+        await self.reply.whole(response.status, b"" if unjudged else body)
 
     async def _pass_events(self, response: Response, *, listens: bool) -> None:
         await self.reply.begin_stream()

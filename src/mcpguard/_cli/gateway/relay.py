@@ -103,6 +103,10 @@ class Relay:
                 meta = {"_meta": {_SUBSCRIPTION: request_id}}
                 await pending.to_client(notification(_LIST_CHANGED, meta))
 
+    def is_watched(self, request_id: RequestId) -> bool:
+        pending = self._pending.get(request_id)
+        return pending is not None and pending.exchange is not None and pending.exchange.is_watched
+
     async def judged(self, request_id: RequestId | None) -> None:
         """Wait until the judge has dealt with this request, if it has it."""
         pending = self._pending.get(request_id)
