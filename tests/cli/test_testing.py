@@ -160,3 +160,12 @@ def test_a_file_with_no_expectation_is_an_error(run, lab, tmp_path, text):
 def test_each_example_passes_its_own_tests(run, rules):
     result = run("test", str(rules), str(rules.with_suffix(".tests.yaml")))
     assert (result.exit_code, " 0 failed" in result.stdout) == (0, True), result.output
+
+
+def test_a_result_is_held_to_the_listed_output_schema_as_a_gateway_holds_it(run, save, policy):
+    output = {"type": "object", "properties": {"pin": {"type": "integer"}}}
+    tools = save("tools.json", [{"name": "a", "inputSchema": {}, "outputSchema": output}])
+    step = {"call": "a", "result": {"pin": 1234}, "expect": "result_withheld"}
+    tests = save("tests.json", {"version": "1", "tests": [{"name": "x", "steps": [step]}]})
+    rules = policy({"a": {"redact": {"keys": ["pin"]}}})
+    assert run("test", rules, tests, "--tools", tools).exit_code == 0

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from .._adapters.listing import output_schema_of
+from .._conditions.paths import Schema
 from .._engine.definitions import Definition, Entries
 from .._engine.policy import Policy
 from .._engine.route import Connection
@@ -35,6 +37,10 @@ class StandIn(Connection):
     def __init__(self, policy: Policy, listing: object = None) -> None:
         self._policy = policy
         self._tools = None if listing is None else wire_tools(listing)
+
+    async def output_schema(self, tool: str) -> Schema | None:
+        listed = {sent["name"]: sent for sent in self._tools or ()}
+        return output_schema_of(dict(listed.get(tool, {})))
 
     async def definitions(self, tool: str) -> Entries:
         plan = self._policy.plan(tool)
