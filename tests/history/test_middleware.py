@@ -1,6 +1,10 @@
 """History where FastMCP's middleware, mounts and tasks stand between the wire and the tool."""
 
 import pytest
+from mcp import types
+from mcp.server.auth.middleware.auth_context import auth_context_var
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
 
 from adapters.fastmcp_agent import Agent
 from history.calls import MISSING, SNAPSHOT, call
@@ -9,8 +13,9 @@ from peers import lab
 
 pytest.importorskip("fastmcp")
 
-from fastmcp import FastMCP
+from fastmcp import Context, FastMCP
 from fastmcp.server.middleware import Middleware
+from fastmcp.server.transforms.search import RegexSearchTransform
 from fastmcp.tools import ToolResult
 
 
@@ -93,3 +98,59 @@ async def test_a_call_through_two_wrapped_servers_is_one_call_under_both_names(m
     async with Agent(guard.wrap(parent)) as agent:
         assert [await agent.code("pve_reboot", vmid=1) for _ in range(2)] == ["ok", "denied"]
     assert (ran, await call(guard, "next")) == ([("reboot", 1)], "ok")
+
+
+@pytest.mark.parametrize("way", ["search", "decorator"])
+async def test_a_request_for_input_permits_nothing(way):
+    guard, server = Guard(), FastMCP("lab")
+    guard.tools("delete").require(SNAPSHOT)
+
+    async def snapshot(vmid: int, context: Context) -> str | types.InputRequiredResult:
+        return "done" if context.request_state else types.InputRequiredResult(request_state="1")
+
+    if way == "search":
+        server.tool(snapshot)
+        server.add_transform(RegexSearchTransform())
+        guard.wrap(server)
+        request = "call_tool", {"name": "snapshot", "arguments": {"vmid": 1}}
+    else:
+        server.tool(guard.protect()(snapshot))
+        request = "snapshot", {"vmid": 1}
+    async with Agent(server) as agent:
+        asked = await agent.client.session.call_tool(*request, allow_input_required=True)
+        assert await call(guard, "delete", vmid=1) == MISSING
+        await agent.client.session.call_tool(*request, request_state=asked.request_state)
+        assert await call(guard, "delete", vmid=1) == "ok"
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        types.InputRequiredResult(request_state="1"),
+        types.CreateTaskResult.model_construct(task={"taskId": "1"}),
+        {"resultType": "input_required", "requestState": "1"},
+        {"resultType": "task", "taskId": "1"},
+    ],
+)
+async def test_a_result_that_is_yet_to_come_permits_nothing_and_matches_every_value(result):
+    guard = Guard()
+    guard.tools("delete").require(After("snapshot", "day"))
+    guard.tools("send").deny_if(After("snapshot", "day", same="args.to", same_from="result.to"))
+    assert await call(guard, "snapshot", result) == "ok"
+    assert [await call(guard, "delete"), await call(guard, "send", to="a")] == [MISSING, "denied"]
+
+
+async def test_a_background_task_has_the_history_of_its_token():
+    """FastMCP's worker restores the token in this way, and has no request."""
+    guard, (server, ran) = Guard(), lab(FastMCP("lab"))
+    guard.tools("reboot").deny_if(After("read", "day"))
+    guard.wrap(server)
+    await call(guard, "read", options={"caller": "client:bob"})
+    for client, vmid in ("bob", 1), ("eve", 2):
+        user = AuthenticatedUser(AccessToken(token="t", client_id=client, scopes=[]))
+        token = auth_context_var.set(user)
+        try:
+            await server.call_tool("reboot", {"vmid": vmid})
+        finally:
+            auth_context_var.reset(token)
+    assert ran == [("reboot", 2)]

@@ -39,7 +39,7 @@ def principal(request: Any) -> str | None:
 
 
 def ambient_principal() -> str | None:
-    """For a decorated handler, which is not given the request."""
+    """For a decorated handler or a background task, which is not given the request."""
     auth = sys.modules.get("mcp.server.auth.middleware.auth_context")
     user = None if auth is None else auth.auth_context_var.get()
     if user is None:

@@ -7,7 +7,7 @@ from .._observe.audit import Outcome
 from .._refusal import Refusal
 from .._values import Result
 from .approvals import is_pause
-from .results import Parts, parts_of, parts_of_error
+from .results import Parts, is_unfinished, parts_of, parts_of_error
 
 
 class Withheld(Exception):
@@ -43,9 +43,15 @@ class Ending:
         return self.outcome in ("ok", "tool_error", "exception")
 
     @property
+    def completed(self) -> bool:
+        """Whether the tool has done its work. Only a request of a client has rounds: for any other
+        call, a request for input is its outcome too."""
+        return self.outcome == "ok" and not is_unfinished(self.result)
+
+    @property
     def succeeded(self) -> bool:
         """False too for a result that is withheld, and for an end that was not seen."""
-        return self.outcome == "ok" and self.refusal is None
+        return self.completed and self.refusal is None
 
     def parts(self) -> Parts:
         """Raises Unreadable, which withholds the result unless the step catches it."""

@@ -32,6 +32,7 @@ BLOCK_TYPES = ("text", "image", "audio", "resource", "resource_link")
 
 _PACKAGES = ("mcp", "mcp_types", "fastmcp")
 _RESULTS = ("CallToolResult", "ToolResult", "InputRequiredResult")
+_UNFINISHED = ("InputRequiredResult", "InputRequiredToolResult", "CreateTaskResult")
 _MEDIA = ("Image", "Audio", "File", "ImageContent", "AudioContent", "BlobResourceContents")
 _BLOCKS = ("TextContent", "ImageContent", "AudioContent", "EmbeddedResource", "ResourceLink")
 
@@ -107,6 +108,13 @@ def fields_of(value: Any, on_wire: bool) -> Fields | None:
     if misspelt or len(fields) < len(own):
         raise Unreadable("it spells a field in two ways")
     return fields
+
+
+def is_unfinished(value: object) -> bool:
+    """Whether it asks for input or stands for a task, so that the tool's result is yet to come."""
+    if isinstance(value, dict):
+        return value.get("resultType") in ("input_required", "task")
+    return is_a(value, *_UNFINISHED)
 
 
 def attributes(value: Any) -> Fields:

@@ -129,7 +129,7 @@ class Remember(Rule):
 
     def _in_result(self, outermost: Check, ending: Ending) -> _Found:
         assert self.values is not None
-        if ending.outcome != "ok" or not outermost.route.sees_end:
+        if not ending.completed or not outermost.route.sees_end:
             return _UNREAD
         try:
             data = ending.read().data

@@ -8,7 +8,7 @@ from typing import Any
 from mcp.server.session import ServerSession
 
 from ..._conditions.paths import Schema
-from ..._decorators.hosts import principal
+from ..._decorators.hosts import ambient_principal, principal
 from ..._engine.approvals import Question
 from ..._engine.callers import identified
 from ..._engine.definitions import Entries
@@ -41,7 +41,7 @@ class Inbound(Connection):
     async def caller(self, wrap: Wrap) -> str | None:
         """None if the user's function fails to name one."""
         if wrap.caller is None:
-            self._caller = principal(getattr(self._context, "request", None)) or ANONYMOUS
+            self._caller = self._named_by_token() or ANONYMOUS
         elif callable(wrap.caller):
             self._caller = await self._named_by(wrap.caller)
         else:
@@ -80,6 +80,11 @@ class Inbound(Connection):
         request = self._context.request_id
         answer = await session.elicit_form(elicit.message(call), elicit.FORM, request)
         return elicit.is_yes(wire.dumped(answer))
+
+    def _named_by_token(self) -> str | None:
+        if self._context is None:  # a background task has its caller's token, but no request
+            return ambient_principal()
+        return principal(getattr(self._context, "request", None))
 
     async def _named_by(self, function: Callable[[Any], object]) -> str | None:
         try:
