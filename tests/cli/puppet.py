@@ -118,7 +118,8 @@ def over_http(diary, behaviour="both", *, sessions=True, events=False):
 
     What a request plays goes on its own stream, and what a response plays on the stream of the
     latest request. What a notification plays goes on the GET stream. The act "break" ends a stream,
-    for the client to resume. With `events`, plain answers come on a stream too.
+    for the client to resume, and "raw" ends it with a text. With `events`, plain answers come on
+    a stream too.
     """
     puppet, unasked, streams, closing = Puppet(diary, behaviour), queue.Queue(), [], False
 
@@ -171,7 +172,10 @@ def over_http(diary, behaviour="both", *, sessions=True, events=False):
                 except queue.Empty:
                     continue
                 if item.get("act") == "break":
-                    return self.wfile.write(b"id: 1\r\nretry: 10\r\ndata: \r\n\r\n")
+                    mark = item.get("event", 1)
+                    return self.wfile.write(b"id: %d\r\nretry: 10\r\ndata: \r\n\r\n" % mark)
+                if item.get("act") == "raw":
+                    return self.wfile.write(item["text"].encode())
                 if item.get("act") == "end":
                     return
                 self.wfile.write(f"event: message\r\ndata: {puppet.perform(item)}\r\n\r\n".encode())

@@ -221,6 +221,34 @@ def test_a_list_that_comes_on_a_resumed_stream_is_filtered(through, policy, way)
     assert names(host.read()) == ["get_a"]
 
 
+def test_a_replayed_result_cannot_pass_for_the_answer_to_a_later_request(through, policy):
+    host = through("port", policy({"get_a": {"redact": {"patterns": ["FAKE-1"]}}}))
+    host.open()
+    host.ask(request(0, "tools/list"))
+    secret = result(1, {"content": [{"type": "text", "text": "FAKE-1"}]})
+    assert host.ask(call(1, play=[{"act": "break"}, secret])) == "id: 1"
+    host.http("GET", headers={"Last-Event-ID": "1"})
+    assert host.read()["result"]["content"][0]["text"] == "[redacted]"
+
+    # The puppet plays the rest of its latest stream, whichever event the client names.
+    play = [{"act": "break", "event": 2}, note("x/replay"), secret, result(1, {})]
+    assert host.ask(request(1, "ping", play=play)) == "id: 2"
+    host.http("GET", headers={"Last-Event-ID": "1"})
+    assert host.read() == note("x/replay")
+    host.http("GET", headers={"Last-Event-ID": "2"})
+    assert host.read() == result(1, {})
+
+
+@pytest.mark.parametrize("way", ["url", "port"])
+def test_a_stream_that_starts_with_a_byte_order_mark_is_judged(through, policy, way):
+    host = through(way, policy({"get_a": {}}))
+    host.open()
+    text = f"\ufeffdata: {json.dumps(result(1, {'tools': puppet.TOOLS}))}\n\n"
+    assert names(host.ask(request(1, "tools/list", play=[{"act": "raw", "text": text}]))) == [
+        "get_a"
+    ]
+
+
 def test_clients_on_a_port_have_sessions_of_their_own(through, policy):
     once = {"rate_limit": {"max": 1, "window": "day", "scope": "session"}}
     first = through("port", policy({"get_a": once}))
@@ -283,6 +311,16 @@ def test_results_and_errors_are_redacted(through, policy, way):
     for answer in result(1, content, Result=content), {"jsonrpc": "2.0", "id": 1, "error": error}:
         response = json.dumps(host.ask(call(1, play=[answer])))
         assert "[redacted]" in response and "FAKE" not in response
+
+
+@each_way
+def test_nothing_passes_beside_a_result_that_a_rule_reads(through, policy, way):
+    host = through(way, policy({"get_a": {"redact": {"patterns": ["FAKE-1"]}}}))
+    host.open()
+    host.ask(request(0, "tools/list"))
+    no_id = {"jsonrpc": "2.0", "error": {"code": -32603, "message": "FAKE-1"}}
+    play = [no_id, result(1, {"content": []}, debug="FAKE-1")]
+    assert host.ask(call(1, play=play)) == result(1, {"content": []})
 
 
 def test_a_call_out_of_time_keeps_its_slot_until_the_server_answers(through, policy, diary):

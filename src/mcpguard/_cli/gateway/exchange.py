@@ -28,6 +28,7 @@ class Exchange:
         """Forward the request with these params, and return its result or raise RpcError. If this
         is cancelled, the server is told, and its late answer is dropped."""
         request = self.request if params is self.params else {**self.request, "params": params}
+        self.session.has_watched |= self.is_watched
         self._response = await self._round_trip(request)
         return result_of(self._response)
 
@@ -62,7 +63,10 @@ class Exchange:
                 raise
 
     def response(self, key: str, value: Json) -> Json:
-        """With this `result` or `error`, and whatever else the server put in its own."""
+        """With this `result` or `error`, and whatever else the server put in its own, unless
+        a rule must see all that it answers."""
+        if self.is_watched:
+            return {"jsonrpc": "2.0", "id": self.request["id"], key: value}
         response = {**self._response, key: value}
         # A lenient client could take a second answer, which was not judged, for the real one.
         rivals = [name for name in response if name != key and name.casefold() in _ANSWERS]

@@ -9,6 +9,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
+from weakref import WeakValueDictionary
 
 from ..transports.endpoint import LAST_EVENT, SESSION, Endpoint, Response
 from ..transports.eras import envelope
@@ -49,6 +50,10 @@ class HttpSession:
     """If the server keeps no sessions we name one, so that the client's answers find their way."""
     listeners: list[Reply] = field(default_factory=list)
     """The streams that the client has opened for what comes unasked."""
+    owed_after: WeakValueDictionary[str, set[RequestId]] = field(
+        default_factory=WeakValueDictionary
+    )
+    """By an event's id, the answers that its stream still owes. An entry ends with its passages."""
     tasks: Tasks = field(default_factory=Tasks)
 
     async def close(self) -> None:
@@ -76,12 +81,14 @@ class Passage:
             self._headers.pop(SESSION, None)
         self._payload: Payload = []
         self._forwarding: asyncio.Task[None] | None = None
-        self._resumable = self._answered = False
+        self._resumable = False
+        self._owed = session.owed_after.get(headers.get(LAST_EVENT, ""), set())
+        """The requests that this stream has yet to answer. Those that resume it share the set."""
 
     async def post(self, payload: Payload, size: int) -> None:
         """Raises Rejected."""
-        self._payload = payload
         relay, requests = self.session.relay, request_ids(payload)
+        self._payload, self._owed = payload, set(requests)
         await relay.from_client(payload, size, Road(self._to_server, self.reply.deliver))
         if requests:
             await relay.judged(requests[0])
@@ -129,10 +136,11 @@ class Passage:
                 self.reply.status = 502
                 await self.reply.deliver(error_response(None, INTERNAL_ERROR, cause))
         finally:
-            if self._resumable and not self._answered and requests:
-                self.session.tasks.start(self._expire(requests))
-        if not self._resumable and not self._answered:
-            for request_id in requests:
+            unanswered = [request_id for request_id in requests if request_id in self._owed]
+            if self._resumable and unanswered:
+                self.session.tasks.start(self._expire(unanswered))
+        if not self._resumable:
+            for request_id in unanswered:
                 await self.session.relay.fail(request_id, cause, self.reply.deliver)
                 await self.session.relay.judged(request_id)
         await self.reply.whole(202)
@@ -165,7 +173,7 @@ class Passage:
             raise Unreachable(str(response))
         # No answer to a request, but a word about the HTTP exchange, which is the client's to read.
         # Its body may be a stack trace, though, which no rule on results would see.
-        unjudged = _has_result(payload) or any(map(self.session.relay.is_watched, requests))
+        unjudged = _has_result(payload) or any(map(self.session.relay.is_watched, self._owed))
         await self.reply.whole(response.status, b"" if unjudged else body)
 
     async def _pass_events(self, response: Response, *, listens: bool) -> None:
@@ -175,21 +183,32 @@ class Passage:
                 self.session.listeners.append(self.reply)
                 stack.callback(self.session.listeners.remove, self.reply)
             async for event in response.events():
-                if event.get(b"id") and self.session.name is not None:
+                event_id = event.get(b"id")
+                if event_id and self._owed and self.session.name is not None:
                     self._resumable = True
+                    self.session.owed_after[event_id.strip()] = self._owed
                 if (payload := decode(event.data)) is not None:
                     await self._hear(payload, event.fields)
-                elif event.get(b"id"):  # it only marks a place from which to resume
+                elif event_id:  # it only marks a place from which to resume
                     await self.reply.event([*event.fields, b"data: "])
                 elif event.fields and not event.data:
                     await self.reply.event(event.fields)
 
     async def _hear(self, payload: Payload, fields: list[bytes]) -> None:
         relay = self.session.relay
-        self._answered = self._answered or bool(response_ids(payload))
-        await relay.from_server(payload, partial(self.reply.deliver, fields=fields))
-        for request_id in response_ids(payload):
+        answered = set(response_ids(payload))
+        repeats = set(filter(self._is_repeat, answered))
+        self._owed.difference_update(answered)
+        await relay.from_server(payload, partial(self.reply.deliver, fields=fields), repeats)
+        for request_id in answered - repeats:
             await relay.judged(request_id)  # the stream must not end before the result is on it
+
+    def _is_repeat(self, request_id: RequestId | None) -> bool:
+        """A server replays old answers for whoever resumes a stream. If the client has used the id
+        again, such an answer would be judged by the rules of the new request, or by none."""
+        if request_id in self._owed:
+            return False
+        return LAST_EVENT in self._headers or request_id in request_ids(self._payload)
 
     async def _expire(self, requests: list[RequestId]) -> None:
         """Give up on a client that does not come back for its answers."""

@@ -2,6 +2,7 @@
 which it gives to the judge. Knows no transport and no rule."""
 
 import asyncio
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from ..._observe.log import log
@@ -32,6 +33,7 @@ MAX_PENDING_BYTES = 4 * MAX_MESSAGE
 
 _LIST_CHANGED = "notifications/tools/list_changed"
 _SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
+_STRAY = "dropped a response of the server's that answers nothing"
 
 
 @dataclass
@@ -67,8 +69,11 @@ class Relay:
         passed = [self._outbound(message, size // len(messages), road) for message in messages]
         await _pass_on(passed, payload, road.to_server)
 
-    async def from_server(self, payload: Payload, to_client: Deliver) -> None:
-        passed = [self._inbound(message, to_client) for message in each(payload)]
+    async def from_server(
+        self, payload: Payload, to_client: Deliver, repeats: Container[RequestId | None] = ()
+    ) -> None:
+        """`repeats` has the ids of those responses in it that were meant for earlier requests."""
+        passed = [self._inbound(message, to_client, repeats) for message in each(payload)]
         if not await _pass_on(passed, payload, to_client):
             await asyncio.sleep(0)  # likewise, a result reaches the client in its turn
 
@@ -159,10 +164,15 @@ class Relay:
                 return None
         return message
 
-    def _inbound(self, message: Json, to_client: Deliver) -> Json | None:
+    def _inbound(
+        self, message: Json, to_client: Deliver, repeats: Container[RequestId | None]
+    ) -> Json | None:
         """What the client gets, for now, for a message of the server's."""
         if "method" not in message:
-            return self._response(message, to_client)
+            if message.get("id") not in repeats:
+                return self._response(message, to_client)
+            self._say(_STRAY)
+            return None
         if is_request(message):
             return self.session.questions.asked(message)
         if (cancelled := cancelled_id(message)) is not None:
@@ -188,9 +198,11 @@ class Relay:
             return response
         if request_id in self.session.cancelled:
             return response if self.session.ended_late(request_id) else None
-        if request_id is None and "result" not in response:  # of a message that it could not read
+        # An error with no id is for a message that it could not read, which it may quote, or for a
+        # call that went wrong. No rule on results would see it.
+        if request_id is None and "result" not in response and not self.session.has_watched:
             return response
-        self._say("dropped a response of the server's that answers nothing")
+        self._say(_STRAY)
         return None
 
     def _note_subscription(self, params: Json) -> None:

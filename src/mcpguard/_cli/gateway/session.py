@@ -44,6 +44,8 @@ class Session:
         """Requests at the server whose answers are for the gateway."""
         self.cancelled: dict[RequestId | None, Cancelled] = {}
         """Their ids stay in use, or an unfiltered list could pass for the answer to a ping."""
+        self.has_watched = False
+        """Whether the server has been sent a call whose answer a rule must see."""
         self.tasks = Tasks()
 
     def give_up(self, request_id: RequestId, *, may_pass: bool) -> None:

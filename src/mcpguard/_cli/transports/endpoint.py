@@ -1,6 +1,7 @@
 """A Streamable HTTP endpoint: one request to it, and the body or the events that come back."""
 
 import asyncio
+import codecs
 import contextlib
 import re
 from collections.abc import AsyncIterator, Mapping
@@ -18,6 +19,7 @@ EVENT_STREAM = "text/event-stream"
 
 _MAX_REDIRECTS = 5
 _LINE_BREAK = re.compile(rb"\r\n?")
+_FIELDS = (b"id", b"event", b"retry", b"")  # a comment has no name
 
 
 @dataclass
@@ -62,14 +64,16 @@ class Response:
             if isinstance(line, Oversize) or size + len(line) > MAX_MESSAGE:
                 raise Unreachable(TOO_LARGE)
             size += len(line) + 64  # with what it costs to keep a line
-            if line.startswith(b"data:"):
-                data.append(line[5:].removeprefix(b" "))
-            elif line:
-                fields.append(line)
-            else:
+            line = line.removeprefix(codecs.BOM_UTF8)  # a stream may start with one
+            name, _, value = line.partition(b":")
+            if not line:
                 if data or fields:
                     yield Event(b"\n".join(data), fields)
                 data, fields, size = [], [], 0
+            elif name == b"data":
+                data.append(value.removeprefix(b" "))
+            elif name in _FIELDS:  # a lenient client could take any other line for data
+                fields.append(line)
 
     async def _lines(self) -> AsyncIterator[bytes | Oversize]:
         lines, after_return = Lines(), False
