@@ -17,7 +17,10 @@ with atheris.instrument_imports(include=["mcpguard"]):
     from mcpguard import Guard, PolicyError
 
 SAMPLES = Path(__file__).parent.parent / "tests" / "policy" / "samples"
-SEEDS = [yaml.safe_load(path.read_bytes()) for path in sorted(SAMPLES.iterdir())]
+DOCUMENTS = [yaml.safe_load(path.read_bytes()) for path in sorted(SAMPLES.iterdir())]
+SEEDS = [document for document in DOCUMENTS if "version" in document]
+PARTS = [part for seed in SEEDS for part in (seed, *seed.get("sections", ()))]
+TOOLS = sorted({name for part in PARTS for name in part.get("tools", ())})
 VALUES = [None, True, 0, -1, 0.5, 1e300, 10**30, "", "*", "args.*", "1/day", [], {}, [[]], [{}]]
 ARGUMENTS = {"vmid": 105, "amount": 5, "node": "a", "path": "/a", "tags": [None], "confirm": True}
 SCHEMA = {"type": "object", "properties": {name: {} for name in ARGUMENTS}}
@@ -43,9 +46,10 @@ def edited(choices):
 
 
 async def judge(guard):
-    for tool in (name for seed in SEEDS for name in seed["tools"]):
-        decision = await guard.authorize(tool, ARGUMENTS, schema=SCHEMA, dry_run=True)
-        if decision.code == "guard_error":
+    for tool in TOOLS:
+        decision = await guard.authorize(tool, ARGUMENTS, server="a", schema=SCHEMA, dry_run=True)
+        # Where `authorize` cannot enforce a rule, the decision names that rule.
+        if decision.code == "guard_error" and decision.rule is None:
             raise AssertionError(decision)
 
 

@@ -42,9 +42,12 @@ async def exchange(source):
     guard.tools("pay").require_approval()
     guard.tools("stop").require_confirm().validate().deny_if("args.vmid", "eq", 105)
     guard.tools("spend").quota(9, "day", cost="args.amount", per="args.vmid")
-    route = Outbound(guard._wrap(None), None)
-    route.listed({"tools": [{"name": "stop", "inputSchema": SCHEMA}, value(source)]})
-    route.listed({"tools": [{"name": "spend", "inputSchema": value(source)}]})
+    route = Outbound(guard._wrap(None), page=None, target=guard)
+    for tools in (
+        [{"name": "stop", "inputSchema": SCHEMA}, value(source)],
+        [{"name": "spend", "inputSchema": value(source)}],
+    ):
+        await route.listed({"tools": tools}, None, route.latest.edition)
 
     async def tool(params):
         name, arguments = params["name"], params.get("arguments") or {}
