@@ -7,9 +7,9 @@ from .._engine.ending import Ending
 from .._engine.results import fields_of
 from .._engine.steps import Later, LaterStep
 from .._refusal import Refusal
+from .protocol import CAPABILITIES
 from .request import Json, Request
 
-_CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 _TASKS = "io.modelcontextprotocol/tasks"
 
 
@@ -26,14 +26,14 @@ def in_line(params: Json, check: Check) -> Json:
     check.after_tool(_NO_TASK, _NO_TASK)
     try:
         meta = params["_meta"]
-        capabilities = meta[_CAPABILITIES]
+        capabilities = meta[CAPABILITIES]
         extensions = {**capabilities["extensions"]}
         del extensions[_TASKS]
     except (KeyError, TypeError):
         return params
     if check.engine.shadow:
         return params
-    return {**params, "_meta": {**meta, _CAPABILITIES: {**capabilities, "extensions": extensions}}}
+    return {**params, "_meta": {**meta, CAPABILITIES: {**capabilities, "extensions": extensions}}}
 
 
 def _refuse_a_task(check: Check, ending: Ending) -> None:

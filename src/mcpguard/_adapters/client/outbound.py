@@ -15,6 +15,7 @@ from ..._refusal import Refusal
 from .. import listing, wire
 from ..latest import Latest
 from ..listing import Page
+from ..protocol import HEADER_MISMATCH
 from ..request import Json, Request
 from ..second_name import refuse_second_name
 from ..wire import Send
@@ -22,8 +23,6 @@ from ..wrapping import Wrap
 from .resends import Resends
 
 T = TypeVar("T")
-
-_HEADER_MISMATCH = -32020
 
 
 class Outbound(Connection):
@@ -75,7 +74,7 @@ class Outbound(Connection):
             try:
                 return await send(params)
             except Exception as error:
-                if getattr(error, "code", None) == _HEADER_MISMATCH and request.earlier is None:
+                if getattr(error, "code", None) == HEADER_MISMATCH and request.earlier is None:
                     self._resends.expect(check)
                 raise
 

@@ -11,8 +11,7 @@ from mcp import types
 from ..._engine.background import Spawner, spawner
 from .. import wire
 from ..client.session import MCP2
-
-_SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
+from ..protocol import SUBSCRIPTION
 
 
 class Announcer:
@@ -53,7 +52,7 @@ async def _tell_session(session: Any) -> None:
 
 
 async def _tell_subscription(context: Any) -> None:
-    params = {"_meta": {_SUBSCRIPTION: context.request_id}}
+    params = {"_meta": {SUBSCRIPTION: context.request_id}}
     notification = types.ToolListChangedNotification.model_validate({"params": params})
     with contextlib.suppress(Exception):  # it has just ended
         await context.session.send_notification(notification, context.request_id)

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from ..._adapters import elicit, listing, wire
+from ..._adapters.protocol import CAPABILITIES
 from ..._adapters.request import Request
 from ..._adapters.second_name import refuse_second_name
 from ..._conditions.paths import Schema
@@ -12,7 +13,6 @@ from ..._engine.definitions import Entries
 from ..._engine.route import ANONYMOUS, Connection, Route
 from ..._guard import Guard
 from ..._values import Call, PolicyError
-from ..transports.eras import CAPABILITIES
 from ..transports.messages import Json, part
 from .exchange import Exchange
 

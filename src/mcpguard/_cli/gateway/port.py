@@ -6,13 +6,13 @@ import contextlib
 import secrets
 from collections.abc import Awaitable, Callable
 
+from ..._adapters.protocol import HEADER_MISMATCH
 from ..output import Failure
 from ..source import Source, is_loopback
 from ..transports import eras
 from ..transports.endpoint import SESSION, Endpoint, Response
 from ..transports.headers import contradiction, mirrored
 from ..transports.messages import (
-    HEADER_MISMATCH,
     INVALID_REQUEST,
     MAX_MESSAGE,
     Payload,

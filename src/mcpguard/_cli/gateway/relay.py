@@ -5,6 +5,7 @@ import asyncio
 from collections.abc import Container
 from dataclasses import dataclass, field
 
+from ..._adapters.protocol import SUBSCRIPTION
 from ..._observe.log import log
 from ..transports.messages import (
     INTERNAL_ERROR,
@@ -32,7 +33,6 @@ MAX_PENDING = 10_000
 MAX_PENDING_BYTES = 4 * MAX_MESSAGE
 
 _LIST_CHANGED = "notifications/tools/list_changed"
-_SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 _STRAY = "dropped a response of the server's that answers nothing"
 
 
@@ -105,7 +105,7 @@ class Relay:
             await to_client(notification(_LIST_CHANGED))
         for request_id, pending in list(self._pending.items()):
             if pending.wants_list_changes:
-                meta = {"_meta": {_SUBSCRIPTION: request_id}}
+                meta = {"_meta": {SUBSCRIPTION: request_id}}
                 await pending.to_client(notification(_LIST_CHANGED, meta))
 
     def is_watched(self, request_id: RequestId) -> bool:
@@ -207,7 +207,7 @@ class Relay:
 
     def _note_subscription(self, params: Json) -> None:
         for request_id, pending in self._pending.items():
-            if request_id == part(params, "_meta").get(_SUBSCRIPTION):
+            if request_id == part(params, "_meta").get(SUBSCRIPTION):
                 wanted = part(params, "notifications").get("toolsListChanged")
                 pending.wants_list_changes = wanted is True
 

@@ -1,6 +1,7 @@
 """The two protocol eras: sessions that `initialize` opens, and, from 2026-07-28, requests that
 each carry their own envelope in `_meta`."""
 
+from ..._adapters.protocol import CAPABILITIES
 from ..._adapters.wire import is_modern
 from .messages import (
     METHOD_NOT_FOUND,
@@ -15,7 +16,6 @@ from .messages import (
 )
 
 VERSION = "io.modelcontextprotocol/protocolVersion"
-CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 CLIENT_INFO = "io.modelcontextprotocol/clientInfo"
 
 DISCOVER_SECONDS = 5.0
