@@ -3,6 +3,7 @@ import json
 import pytest
 from hypothesis import settings
 
+from mcpguard import Guard
 from support import Clock
 
 pytest.register_assert_rewrite("endings")
@@ -15,6 +16,23 @@ settings.load_profile("quick")
 @pytest.fixture
 def clock():
     return Clock()
+
+
+@pytest.fixture
+def events():
+    return []
+
+
+@pytest.fixture
+def guard(events, clock):
+    return Guard(audit=events.append, clock=clock)
+
+
+@pytest.fixture(params=["memory", "sqlite", pytest.param("redis", marks=pytest.mark.redis)])
+def storage(request, tmp_path):
+    if request.param == "redis":
+        return request.getfixturevalue("redis_url")
+    return "memory://" if request.param == "memory" else f"sqlite:///{tmp_path}/counts.db"
 
 
 @pytest.fixture

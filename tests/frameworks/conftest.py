@@ -2,8 +2,6 @@ import os
 
 import pytest
 
-from mcpguard import Guard
-
 pytest.register_assert_rewrite("frameworks.scenario", "frameworks.graphs")
 
 # Set before any framework is imported, since some read these only then.
@@ -18,16 +16,6 @@ os.environ |= {
     "NO_PROXY": "127.0.0.1",
     "no_proxy": "127.0.0.1",
 }
-
-
-@pytest.fixture
-def events():
-    return []
-
-
-@pytest.fixture
-def guard(events, clock):
-    return Guard(audit=events.append, clock=clock)
 
 
 @pytest.fixture
