@@ -2,7 +2,7 @@
 PYTHON ?= python3
 MCP ?= mcp2
 RUN ?= -m
-FRAMEWORKS = openai-agents pydantic-ai langchain langchain-adapters adk claude
+FRAMEWORKS = openai-agents pydantic-ai langchain langchain-adapters adk claude fastmcp-tasks
 UV = .venvs/uv/bin/uv
 SUITE = build/conformance/node_modules/.bin/conformance
 SDK_SOURCE = build/conformance/mcp-2.4.1

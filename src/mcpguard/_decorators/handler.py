@@ -133,7 +133,7 @@ def _guarding(handler: Handler) -> Function:
             check = await engine.reenter(outer.settlement(), tool, arguments, outer.caller, route)
         if not check.admitted:
             if running is not None and outer is not None:
-                running.turned_back_at(decorated)
+                running.expect_again(decorated)
             raise violation(check.refusal)
 
         if (handler.flags or check.own_flags) and not engine.shadow:

@@ -32,6 +32,7 @@ class Running:
     def failed(self, error: BaseException) -> None:
         self.check.outermost.raised = error
 
-    def turned_back_at(self, place: Hashable) -> None:
-        """What stands in between may catch the refusal and try other values, in the same call."""
+    def expect_again(self, place: Hashable) -> None:
+        """As after a refusal there: what stands in between may catch it and try other values, in
+        the same call."""
         self.expected.add(place)

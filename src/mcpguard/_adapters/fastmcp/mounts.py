@@ -1,5 +1,5 @@
 """Judges what happens inside the servers that a wrapped FastMCP server mounts, under its names.
-Only in the course of its own requests: a mounted server may have other parents and clients."""
+Only during its own requests and tasks: a mounted server may have other parents and clients."""
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -33,6 +33,9 @@ class Mounts:
     served: Served
     servers: set[int] = field(default_factory=set)
 
+    def is_visited(self) -> bool:
+        return any(visit.mounts is self for visit in _visits.get())
+
     @contextmanager
     def visited(self, running: Running | None = None, at: Hashable = None) -> Iterator[None]:
         visit = Visit(self, running, running.expected - {at} if running else set())
@@ -53,7 +56,7 @@ class Mounts:
 class Visit:
     mounts: Mounts
     running: Running | None
-    """None in the wrapped server's middleware, a resource or a prompt."""
+    """None in the wrapped server's middleware, a resource, a prompt or a background task."""
     expected: set[Hashable]
     passed: set[Hashable] = field(default_factory=set)
 

@@ -20,6 +20,7 @@ from ..request import Json
 from ..server import lowlevel
 from ..server.served import Registered, Run, Served
 from ..wrapping import Wrap, extend, flags_added, need
+from . import background
 from . import tools as fastmcp_tools
 from .mounts import Mounts, current_request, visits_to
 
@@ -44,8 +45,7 @@ def guard_server(server: Any, wrap: Wrap) -> None:
 
     def entrance(method: str) -> Any:
         async def enter(self: Any, *args: Any, **kwargs: Any) -> Any:
-            _, *below = fastmcp_tools.providers(server)  # each time: more may be mounted later
-            served.watch(provider for provider in below if isinstance(provider, FastMCP))
+            served.watch_mounts()
             with served.mounts.visited():
                 return await getattr(base, method)(self, *args, **kwargs)
 
@@ -53,6 +53,34 @@ def guard_server(server: Any, wrap: Wrap) -> None:
 
     entrances = {name: entrance(name) for name in ("call_tool", "read_resource", "render_prompt")}
     extend(server, list_tools=list_tools, **entrances)
+    _guard_tasks(server, served)
+
+
+def _guard_tasks(server: Any, served: "_FastMCP") -> None:
+    need(server, "docket")
+    base = type(server)
+
+    def after_middleware(self: Any, call_next: background.Next) -> Any:
+        chain = base._compose_tool_call_interceptors(self, call_next)
+        has_workers = self.docket is not None
+        return background.gated(served, chain) if has_workers else chain
+
+    def start_workers(self: Any) -> Any:
+        served.watch_mounts()
+        return background.workers_visiting(served.mounts, base._extensions_lifespan(self))
+
+    async def get_tasks(self: Any) -> Any:
+        components = await base.get_tasks(self)
+        if served.mounts.is_visited():  # its own workers want them
+            return components
+        return [background.for_another_server(served, component) for component in components]
+
+    extend(
+        server,
+        _compose_tool_call_interceptors=after_middleware,
+        _extensions_lifespan=start_workers,
+        get_tasks=get_tasks,
+    )
 
 
 def _intercept(server: Any) -> None:
@@ -81,6 +109,11 @@ class _FastMCP(Served):
         self.mounts = Mounts(self)
         self._list_tools = type(server).list_tools
         self._listed_with: dict[str, tuple[Decorated, ...]] = {}
+
+    def watch_mounts(self) -> None:
+        """Needed each time, since more may be mounted later."""
+        _, *below = fastmcp_tools.providers(self.server)
+        self.watch(provider for provider in below if isinstance(provider, FastMCP))
 
     def watch(self, servers: Iterable[Any]) -> None:
         for server in servers:
