@@ -36,6 +36,8 @@ class Puppet:
         if isinstance(payload, list):
             return [[self.answer(message) for message in payload if "id" in message]]
         first, self.first = self.first, False
+        if self.behaviour == "slow" and first:
+            time.sleep(1)
         if payload.get("method") != "initialize":
             if self.behaviour == "brittle" and first:
                 sys.exit("expected initialize")
@@ -46,6 +48,9 @@ class Puppet:
             return [*asked, self.answer(payload)]
         if "play" in payload:
             return payload["play"]
+        match payload:
+            case {"params": {"arguments": {"play": list(items)}}}:  # all that a proxy passes on
+                return [{"jsonrpc": "2.0", "id": payload["id"], **item} for item in items]
         return [self.answer(payload)] if {"id", "method"} <= payload.keys() else []
 
     def answer(self, request):

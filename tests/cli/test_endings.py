@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import os
 import sys
@@ -13,8 +14,8 @@ from mcp.client.stdio import stdio_client
 import endings
 import peers
 from cli import puppet
-from cli.hosts import MCPGUARD, call, result, verdict
-from support import MCP2, ROOT
+from cli.hosts import MCPGUARD, HttpHost, call, eventually, gateway, result, verdict
+from support import MCP2, ROOT, needs_mcp2
 
 RULES = """
 import endings, mcpguard
@@ -98,6 +99,45 @@ def test_an_error_of_the_protocol_is_redacted_and_not_refunded(through, policy):
     }
     assert "no answer" in host.ask(call(2, play=[{"act": "exit"}]))["error"]["message"]
     assert verdict(host.ask(call(3))) == "rate_limited"
+
+
+@contextlib.contextmanager
+def behind_the_proxy(policy, command):
+    with gateway("--port", 0, policy, "--", *command) as running:
+        eventually(lambda: "/mcp\n" in running.said())
+        host = HttpHost(running.said().split()[3])
+        host.open()
+        yield host
+        running.process.terminate()
+        running.leave()
+        assert "FAKE-1" not in running.said()
+
+
+@needs_mcp2
+def test_behind_the_proxy_only_an_error_result_is_refunded(policy, diary):
+    entry = {
+        "redact": {"patterns": ["FAKE-1"]},
+        "limits": [{"max": 2, "window": 600, "refund": True}],
+    }
+    with behind_the_proxy(policy({"get_a": entry}), puppet.command(diary, "old")) as host:
+
+        def play(number, item):
+            return host.ask(call(number, arguments={"play": [item]}))
+
+        assert play(1, {"result": {"content": [], "isError": True}})["result"]["isError"]
+        answer = play(2, {"error": {"code": -1, "message": "no FAKE-1"}})
+        assert answer["error"] == {"code": -1, "message": "no [redacted]"}
+        assert "error" in play(3, {"act": "exit"})
+        assert verdict(host.ask(call(4))) == "rate_limited"
+
+
+@needs_mcp2
+def test_behind_the_proxy_a_time_limit_does_not_keep_a_server_from_starting_again(policy, diary):
+    rules = policy({"get_a": {"time_limit": 0.5}, "delete_a": {}})
+    with behind_the_proxy(rules, puppet.command(diary, "slow")) as host:
+        assert "error" in host.ask(call(0, "delete_a", {"play": [{"act": "exit"}]}))
+        numbers = itertools.count(1)
+        assert eventually(lambda: verdict(host.ask(call(next(numbers)))) == "ran")
 
 
 @pytest.mark.parametrize(

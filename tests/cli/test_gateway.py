@@ -289,8 +289,9 @@ async def test_roots_and_logs_reach_a_client_of_its_own_and_none_that_shares(pol
             assert (await alone.call_tool("roots")).content[0].text == "['file:///own']"
     with http_gateway(path, "--", sys.executable, "-c", ASKING_SERVER) as url:
         async with client(url, "file:///first") as first, client(url, "file:///second") as second:
-            assert (await first.call_tool("roots")).is_error
-            assert (await second.call_tool("roots")).is_error
+            for sharing in first, second:
+                with pytest.raises(mcp.MCPError, match="roots"):
+                    await sharing.call_tool("roots")
     assert (asked, logged) == (["file:///own"], ["a line for one client"])
 
 

@@ -52,7 +52,6 @@ class Proxy:
         except ImportError:
             raise Unreachable(_NEEDS_EXTRA) from None
         transport = self._transport()
-        self._stack.push_async_callback(transport.close)
         # Any local process can reach a port, and this one leads round the guard.
         key = secrets.token_urlsafe(32)
         app = application(transport, key, new_era=new_era, shared=self._shared)
@@ -62,13 +61,18 @@ class Proxy:
         return Source(url=f"{address(listener)}/mcp", headers=headers, timeout=self._source.timeout)
 
     def _transport(self) -> "ClientTransport":
-        from fastmcp.client.transports import StdioTransport, StreamableHttpTransport
+        from fastmcp.client.transports import StreamableHttpTransport
+
+        from .proxy_app import KeptProcess
 
         if self._source.url:
-            return StreamableHttpTransport(self._source.url, headers=self._source.headers)
+            remote = StreamableHttpTransport(self._source.url, headers=self._source.headers)
+            self._stack.push_async_callback(remote.close)
+            return remote
         program, *arguments = self._source.command
-        log = self._stderr()
-        return StdioTransport(program, arguments, env=dict(os.environ), log_file=log)
+        process = KeptProcess(program, arguments, env=dict(os.environ), log_file=self._stderr())
+        self._stack.push_async_callback(process.disconnect)
+        return process
 
     def _stderr(self) -> TextIO:
         """A pipe for the server's stderr, whose lines reach ours without their escape codes."""

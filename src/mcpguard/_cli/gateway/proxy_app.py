@@ -6,10 +6,13 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from fastmcp.client.transports import ClientTransport
+from fastmcp.client.transports import ClientTransport, StdioTransport
+from fastmcp.exceptions import FastMCPError
 from fastmcp.server import create_proxy
+from fastmcp.server.middleware import Middleware
 from fastmcp.server.providers.proxy import ProxyClient
-from mcp_types import Tool
+from mcp import MCPError
+from mcp_types import INTERNAL_ERROR, Tool
 from mcp_types.methods import validate_server_result
 
 from ..._adapters.listing import tools_in
@@ -19,6 +22,27 @@ from ..transports.messages import Json, part
 from .reply import AsgiMessage, AsgiSend, Reply
 
 KEY_HEADER = "x-mcpguard-key"
+
+
+class KeptProcess(StdioTransport):
+    """Only `disconnect` ends the server. A request that is cancelled while it connects closes its
+    transport, so under a short time limit a server would never get to start."""
+
+    async def close(self) -> None:
+        pass
+
+
+class _FailuresAsErrors(Middleware):
+    """The proxy would turn a crash or a protocol error into an error result. That says that the
+    tool has failed, and earns a refund, though it may have done its work."""
+
+    async def on_call_tool(self, context: Any, call_next: Any) -> Any:
+        try:
+            return await call_next(context)
+        except FastMCPError as error:  # the server's own error results are returned, not raised
+            if isinstance(error.__cause__, MCPError):
+                raise error.__cause__ from None
+            raise MCPError(INTERNAL_ERROR, str(error)) from None
 
 
 class _Client(ProxyClient[ClientTransport]):
@@ -76,11 +100,14 @@ def application(
 ) -> Callable[..., Awaitable[None]]:
     fastmcp_log = logging.getLogger("fastmcp")  # on import, it set up tracebacks in colour
     fastmcp_log.handlers, fastmcp_log.propagate = [], True
+    # It logs a call's error before `redact` has seen it.
+    logging.getLogger("fastmcp.server.server").disabled = True
     handlers = _nobodys_handlers() if shared else {}
     mode = "auto" if new_era else "legacy"
     client = _Client(transport, mode=mode, forward_incoming_headers=False, **handlers)
     client.sent = {}
     proxy = create_proxy(client, name="mcpguard", provider_error_strategy="raise")
+    proxy.add_middleware(_FailuresAsErrors())
     need(proxy, "_mcp_server.middleware").append(partial(_in_its_own_words, client.sent))
     app = proxy.http_app(path="/mcp")
 
