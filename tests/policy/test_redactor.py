@@ -97,6 +97,32 @@ def test_a_private_key_that_is_cut_short_is_redacted():
     assert Redactor().text(f"a {PEM.format('BEGIN')}\nabc") == f"a {R}"
 
 
+@pytest.mark.parametrize("before", ["\x1b[01;32m", "\x1b[K", "%3D"], ids=ascii)
+def test_a_token_is_found_after_an_escape_that_ends_in_a_letter(before):
+    assert Redactor().text(f"key{before}{TOKENS[1]} b") == f"key{R} b"
+
+
+@pytest.mark.parametrize("encode", [lambda data: data, json.dumps])
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [PEM.format("BEGIN"), "abc", PEM.format("END")],
+        [{"line": PEM.format("BEGIN") + "\n"}, {"line": "abc\n"}],
+        [f"{PEM.format('BEGIN')}\nab", f"c\n{PEM.format('END')}\n"],
+        [f"abc\n{PEM.format('END')}\n{TOKENS[-1]}"],
+    ],
+    ids=["lines", "first lines", "chunks", "last lines"],
+)
+def test_a_private_key_in_pieces_cannot_be_redacted(pieces, encode):
+    with pytest.raises(Unreadable, match="in pieces"):
+        Redactor().data(encode(pieces))
+
+
+def test_a_key_and_its_value_may_differ_in_their_quotes():
+    assert Redactor().text("""{"password": 'a, b', "c": 1}""") == f'{{"password": "{R}", "c": 1}}'
+    assert Redactor().text("""{'password': "a, b", 'c': 1}""") == f"{{'password': '{R}', 'c': 1}}"
+
+
 def test_the_defaults_hide_strings_under_secret_names_and_spare_the_rest():
     names = ["password", "DB_PASSWORD", "clientSecret", "X-Api-Key", "access_token", "Token"]
     spared = ["nextPageToken", "next_token", "continuationToken", "cursor", "secret_name", "key"]

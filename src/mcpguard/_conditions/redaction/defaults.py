@@ -2,19 +2,28 @@
 
 _PRIVATE_KEY = r"[A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
 
+_TOKENS = (
+    r"eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{2,}\.[A-Za-z0-9_-]*",  # JSON Web Token
+    r"[Bb]earer [A-Za-z0-9._~+/-]{20,}=*",
+    r"(?:AKIA|ASIA)[A-Z0-9]{16}\b",  # AWS
+    r"gh[opsur]_[A-Za-z0-9]{36,}|github_pat_[A-Za-z0-9_]{22,}",
+    r"glpat-[A-Za-z0-9_-]{20,}",  # GitLab
+    r"(?:xox[abeprs]|xapp)-[0-9][A-Za-z0-9-]{9,}",  # Slack
+    r"sk-(?:(?:ant|proj|svcacct|admin|or)-[A-Za-z0-9_-]{20,}|[A-Za-z0-9]{20,})",  # model vendors
+    r"[rs]k_(?:live|test)_[A-Za-z0-9]{16,}",  # Stripe
+    r"AIza[A-Za-z0-9_-]{35,}|ya29\.[A-Za-z0-9_-]{20,}",  # Google
+    r"(?:npm|hf)_[A-Za-z0-9]{34,}|pypi-AgE[A-Za-z0-9_-]{50,}",
+)
+# A colour code or a URL's escape ends in a letter or digit. RE2 cannot look behind, so it goes too.
+_WORD_START = r"\b|\x1b?\[[0-9;]*[mK]|%[0-9A-Fa-f]{2}"
+
 PATTERNS = (
     rf"-----BEGIN {_PRIVATE_KEY}(?s:.*?)(?:-----END {_PRIVATE_KEY}|\z)",  # also one cut short
-    r"\beyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{2,}\.[A-Za-z0-9_-]*",  # JSON Web Token
-    r"\b[Bb]earer [A-Za-z0-9._~+/-]{20,}=*",
-    r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",  # AWS
-    r"\bgh[opsur]_[A-Za-z0-9]{36,}|\bgithub_pat_[A-Za-z0-9_]{22,}",
-    r"\bglpat-[A-Za-z0-9_-]{20,}",  # GitLab
-    r"\b(?:xox[abeprs]|xapp)-[0-9][A-Za-z0-9-]{9,}",  # Slack
-    r"\bsk-(?:(?:ant|proj|svcacct|admin|or)-[A-Za-z0-9_-]{20,}|[A-Za-z0-9]{20,})",  # model vendors
-    r"\b[rs]k_(?:live|test)_[A-Za-z0-9]{16,}",  # Stripe
-    r"\bAIza[A-Za-z0-9_-]{35,}|\bya29\.[A-Za-z0-9_-]{20,}",  # Google
-    r"\b(?:npm|hf)_[A-Za-z0-9]{34,}|\bpypi-AgE[A-Za-z0-9_-]{50,}",
+    f"(?:{_WORD_START})(?:{'|'.join(_TOKENS)})",
 )
+
+KEY_EDGE = f"-----(BEGIN|END) {_PRIVATE_KEY}"
+"""The first or last line of a private key."""
 
 # Tokens are listed by kind, so that `nextPageToken` and its many relatives are spared.
 _TOKEN_KINDS = "access|refresh|id|auth|session|security|bearer|api|bot|private|github|gh|npm|hf"

@@ -19,6 +19,7 @@ MAX_ESCAPE_LAYERS = 16
 
 _AS_JSON_VALUE = json.dumps(REDACTED)
 _QUOTE = "[\"']"
+_KEY_EDGE = re.compile(rf"{well_known.KEY_EDGE}(\s*+\Z)?")
 _SECRET_NAME = re.compile(rf"(?i)(?:{well_known.NAME_ENDINGS}|\A(?:{well_known.WHOLE_NAMES}))\Z")
 
 
@@ -53,6 +54,7 @@ class Redactor:
             sources.append("|".join(well_known.PATTERNS))
             key_signs += [well_known.NAME_ENDINGS, f"{_QUOTE}(?:{well_known.WHOLE_NAMES})"]
         signs = [unanchored(source) for source in sources]
+        signs += [well_known.KEY_EDGE] if defaults else []
         signs += [rf"(?i:{sign}){_QUOTE}\s*:" for sign in key_signs]
 
         self._defaults = defaults
@@ -120,6 +122,8 @@ class Redactor:
     def _edits(self, text: str, layer: int = 0) -> list[_Edit]:
         if not self._shows_a_sign(text, layer):
             return []
+        if self._defaults and _has_a_piece_of_a_key(text):
+            raise Unreadable("it holds a private key in pieces")
         stretches = list(json_text.stretches(text))
         scalars = [scalar for stretch in stretches for scalar in stretch.scalars]
         edits = [edit for scalar in scalars for edit in self._in_scalar(text, scalar, layer)]
@@ -175,9 +179,10 @@ class Redactor:
     def _under_keys(self, text: str) -> Iterator[_Edit]:
         end = 0
         for key, start in json_text.members(text):
-            is_string = text.startswith('"', start) and not text.startswith('""', start)
+            is_string = python_text.is_filled_string(text, start)
             if start >= end and self._hides(key, is_string=is_string):
-                end = json_text.end_of_value(text, start)
+                syntax = python_text if text.startswith(("'", "b'", 'b"'), start) else json_text
+                end = syntax.end_of_value(text, start)
                 if end > start:
                     yield _Edit(start, end, _AS_JSON_VALUE)
 
@@ -189,6 +194,17 @@ class Redactor:
                 end = python_text.end_of_value(text, start)
                 if end > start:
                     yield _Edit(start, end, repr(REDACTED))
+
+
+def _has_a_piece_of_a_key(text: str) -> bool:
+    """As when a file comes as a list of lines. Nothing tells a key's other lines from any text."""
+    is_open = False
+    for edge in _KEY_EDGE.finditer(text):
+        begins, ends_the_text = edge[1] == "BEGIN", edge[2] is not None
+        if (begins and ends_the_text) or not (begins or is_open):
+            return True
+        is_open = begins
+    return False
 
 
 def _across_scalars(start: int, end: int, stretch: Stretch) -> Iterator[_Edit]:
