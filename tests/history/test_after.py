@@ -1,6 +1,7 @@
 """The condition `after`, in each storage."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -160,6 +161,25 @@ async def test_each_value_may_come_from_another_call_and_path():
     await call(guard, "c", [4], id=4)
     codes = [await call(guard, "use", ids=ids) for ids in ([1, 2, 3], [1, 4], [1, None], [], 1)]
     assert codes == ["ok", MISSING, MISSING, MISSING, "invalid_arguments"]
+
+
+@pytest.mark.parametrize(
+    ("block", "permitted", "restricted"),
+    [
+        ({"vmid": 201}, [201], [201]),
+        ({"vmid": 201, "cloned_from": {"vmid": 100}}, [201], [100, 201]),
+        ({"status": "failed", "cloned_from": {"vmid": 100}}, [], [100, 201]),
+        ({"web": {"vmid": 201}}, [201], [201]),
+        ([{"vmid": 201}], [201], [201]),
+    ],
+)
+async def test_a_lone_block_may_be_a_list_of_one(block, permitted, restricted):
+    guard, made = Guard(), After("clone", "day", same="args.vmid", same_from="result.*.vmid")
+    guard.tools("needs").require(made)
+    guard.tools("shuns").deny_if(made)
+    await call(guard, "clone", {"content": [{"type": "text", "text": json.dumps(block)}]})
+    assert [n for n in (100, 201) if await call(guard, "needs", vmid=n) == "ok"] == permitted
+    assert [n for n in (100, 201) if await call(guard, "shuns", vmid=n) != "ok"] == restricted
 
 
 async def test_an_earlier_call_that_cannot_be_read_matches_every_value():

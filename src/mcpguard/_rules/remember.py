@@ -132,12 +132,26 @@ class Remember(Rule):
         if not ending.completed or not outermost.route.sees_end:
             return _UNREAD
         try:
-            data = ending.read().data
+            data, parts = ending.read().data, ending.parts()
         except Unreadable:
             return _UNREAD
         if data is None or outermost.inner_refusal is not None:
             return _UNREAD
-        return _Found(*follow(data, self.values.steps))
+        steps = self.values.steps
+        is_lone_block = len(parts.texts) == 1 and not parts.has_structured
+        if is_lone_block and steps[:1] == ("*",) and not isinstance(data, list):
+            return self._in_lone_block(data, steps)
+        return _Found(*follow(data, steps))
+
+    def _in_lone_block(self, data: object, steps: tuple[str, ...]) -> _Found:
+        """Servers send a list as a block for each item. So this may be the one item of a list, and
+        `*` must not take its fields for the entries of a map."""
+        as_item, as_map = _Found(*follow([data], steps)), _Found(*follow(data, steps))
+        is_item = not isinstance(data, dict) or (len(steps) > 1 and steps[1] in data)
+        meant = as_item if is_item else as_map
+        if self.series.widens:
+            return meant if is_item or as_map.complete else _UNREAD
+        return _Found(as_item.values + as_map.values, meant.complete)
 
     def _keys(self, check: Check, found: _Found) -> list[str]:
         """What is not among them permits nothing, and narrows everything."""
