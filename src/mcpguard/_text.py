@@ -23,9 +23,11 @@ _NAMES_A_SECRET = ("name", "path", "file")  # secret_name says which, and is non
 
 _USER = r"://[^\s:/?#\\]*:(?!\d*[?#\\])"  # but not a host and port, with an "@" in the query
 _ANY_PASSWORD = re.compile(rf"({_USER})[^\s/]+@")
-# A mask must not hide from a person what they approve. In longer text, these signs can end a URL.
+# A mask must not hide from a person what they approve, and a shell reads a command into these
+# signs. A bare `$` starts none, so it is masked where the text itself starts with the URL.
+_ENDS_A_URL = r"""\s/?#\\'"`;&|(){}<>"""
 PLAIN_PASSWORD = re.compile(
-    rf"""((^[\w+.:-]{{1,40}})?{_USER})(?(2)[^\s/?#\\]+|[^\s/?#\\'"`;&|$()<>]+)@"""
+    rf"((^[\w+.:-]{{1,40}})?{_USER})(?(2)[^{_ENDS_A_URL}]+|[^{_ENDS_A_URL}$]+)@"
 )
 
 # Setting up the general encoder costs more than the hash, so the usual parts of a key go round it.

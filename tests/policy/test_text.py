@@ -29,6 +29,8 @@ from policy.helpers import nested
         ({"a": "https://bad:443?q#@good/"}, '{"a": "https://bad:443?q#@good/"}'),
         ({"a": "https://u:p@bad#@good/"}, '{"a": "https://u:[masked]@bad#@good/"}'),
         ({"a": "echo x://u:;reboot;@h"}, '{"a": "echo x://u:;reboot;@h"}'),
+        ({"a": "x://u:;reboot;@h"}, '{"a": "x://u:;reboot;@h"}'),
+        ({"a": "x://u:$(reboot)@h ; ls"}, '{"a": "x://u:$(reboot)@h ; ls"}'),
         ({"secret_name": "prod"}, '{"secret_name": "prod"}'),
         ({"a": "\x1b[2J\u202e\n"}, r'{"a": "\u001b[2J\u202e\n"}'),
         ({"a": [math.nan, 10**5000, b"x"]}, '{"a": ["nan", "<int>", "<bytes>"]}'),
