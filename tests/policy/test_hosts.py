@@ -69,7 +69,9 @@ async def test_a_url_that_parsers_read_in_different_ways_cannot_be_judged(url):
     assert await verdicts(url) == [INVALID, INVALID]
 
 
-@pytest.mark.parametrize("host", ["0.0.0.0", "[::]", "[64:ff9b::a00:1]", "[2002:a00:1::]"])
+@pytest.mark.parametrize(
+    "host", ["0.0.0.0", "[::]", "[64:ff9b::a00:1]", "[::ffff:0:a00:1]", "[2002:a00:1::]"]
+)
 async def test_an_address_that_leads_to_a_listed_one_passes_neither_verb(host):
     assert await verdicts(f"http://{host}/", ["127.0.0.0/8", "10.0.0.0/8"]) == [INVALID, DENIED]
 

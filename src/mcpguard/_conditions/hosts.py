@@ -25,6 +25,7 @@ _MAX_PORT = 65_535
 _IPV4_MAPPED = IPv6Network("::ffff:0:0/96")
 _IPV4_COMPATIBLE = IPv6Network("::/96")
 _NAT64 = IPv6Network("64:ff9b::/96")
+_IPV4_TRANSLATED = IPv6Network("::ffff:0:0:0/96")
 
 
 def host_in(value: object) -> Comparison:
@@ -116,7 +117,7 @@ def _also_reached(address: Address) -> list[Address]:
     """Where a connection to this address can end up instead."""
     if address.is_unspecified:
         return [IPv4Address("127.0.0.1"), IPv6Address("::1")]
-    if address in _NAT64:
+    if address in _NAT64 or address in _IPV4_TRANSLATED:
         return [IPv4Address(address.packed[-4:])]
     if isinstance(address, IPv6Address) and address.sixtofour:
         return [address.sixtofour]
