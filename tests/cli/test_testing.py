@@ -169,3 +169,12 @@ def test_a_result_is_held_to_the_listed_output_schema_as_a_gateway_holds_it(run,
     tests = save("tests.json", {"version": "1", "tests": [{"name": "x", "steps": [step]}]})
     rules = policy({"a": {"redact": {"keys": ["pin"]}}})
     assert run("test", rules, tests, "--tools", tools).exit_code == 0
+
+
+def test_rules_do_not_see_a_confirm_flag_unless_the_tool_declares_it(run, policy, steps, save):
+    any_true = {"conditions": [{"path": "args.*", "op": "eq", "value": True}]}
+    rules = policy({"a": {"confirm": True, "deny_if": [any_true]}})
+    tests = steps({"call": "a", "args": {"confirm": True}, "expect": "allowed"})
+    assert run("test", rules, tests).exit_code == 0
+    tools = save("tools.json", [{"name": "a", "inputSchema": {"properties": {"confirm": {}}}}])
+    assert run("test", rules, tests, "--tools", tools).exit_code == 1

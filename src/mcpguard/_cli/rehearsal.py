@@ -73,7 +73,9 @@ class Rehearsal:
         async def run(arguments: Arguments) -> Any:
             return _FAILURE if step.error else step.result
 
-        schema: Schema | None = {"properties": {name: {} for name in step.args}}
+        plan = self._policy.plan(step.call)
+        declared = [name for name in step.args if name not in plan.flags]
+        schema: Schema | None = {"properties": {name: {} for name in declared}}
         if self._schemas is not None:
             schema = self._schemas.get(step.call)
         self._approvals.answer = step.approve
@@ -85,7 +87,7 @@ class Rehearsal:
         except PolicyViolation as violation:
             self._rules_seen.add(violation.decision.rule or "")
             return violation.decision
-        allows = (rule.where for _, rule in self._policy.plan(step.call).attached if rule.allows)
+        allows = (rule.where for _, rule in plan.attached if rule.allows)
         return Decision(allowed=True, rule=" or ".join(dict.fromkeys(allows)) or "default")
 
     def _now(self) -> datetime:
