@@ -1,10 +1,13 @@
 """How limits are written, and which count a call draws on. The arithmetic is the limiter's."""
 
 import math
+from itertools import product
 
+import pydantic
 import pytest
 
 from mcpguard import Guard
+from mcpguard._conditions.numerals import as_number
 from policy.helpers import INVALID, LIMITED, OK, code, codes, error_of, guarded
 
 
@@ -165,3 +168,11 @@ def test_a_limit_that_cannot_work_is_an_error(rule, options, words):
 def test_rules_that_share_a_counter_must_agree(verb, terms, options):
     other = guarded("rate_limit", "5/day", counter="c").tools("u").quota(9, "hour", counter="c")
     assert "must agree" in error_of(getattr(other, verb), *terms, counter="c", **options)
+
+
+@pytest.mark.parametrize("kind", [int, float])
+def test_all_text_that_the_sdk_reads_as_a_number_is_that_number(kind):
+    sdk = pydantic.TypeAdapter(kind).validator
+    texts = ("".join(signs) for n in range(1, 6) for signs in product("05_.-+ e", repeat=n))
+    numbers = {text: sdk.validate_python(text) for text in texts if sdk.isinstance_python(text)}
+    assert len(numbers) > 500 and {text: as_number(text) for text in numbers} == numbers

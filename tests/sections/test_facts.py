@@ -238,7 +238,24 @@ async def test_claims_that_are_no_json():
         await guard.authorize("t", caller=caller)
 
 
-@pytest.mark.parametrize("spelling", ["0105", "105.0", " 105", "+105", "1_05"])
+@pytest.mark.parametrize(
+    ("ids", "allowed"), [('["1_05"]', False), ("[1.05e2]", False), ('["7"]', True), ("1_05", True)]
+)
+async def test_a_list_that_is_sent_as_text_is_read_in_any_spelling_too(ids, allowed):
+    guard = Guard()
+    guard.tools("stop").deny_if("args.ids", "contains", value_from="caller.claims.id")
+    decision = await guard.authorize("stop", {"ids": ids}, caller=claiming(id="105"))
+    assert decision.allowed is allowed
+
+
+async def test_a_fact_does_not_stand_in_for_an_absent_argument():
+    guard, caller = Guard(), claiming(team="red")
+    guard.tools("t").require(["args.pool", "caller.claims.team"], "eq", "red")
+    assert await guard.authorize("t", {"pool": "red"}, caller=caller)
+    assert not await guard.authorize("t", {}, caller=caller)
+
+
+@pytest.mark.parametrize("spelling", ["0105", "105.0", " 105", "+105", "1_05", "0__105", "105_.0"])
 async def test_another_spelling_of_a_number_is_not_another_value(spelling):
     guard, caller = Guard(), claiming(id="105", ids=["105", "root"])
     guard.tools("move").require("args.id", "neq", value_from="args.source")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._text import embedded_json
 from .._values import PolicyError
 from .comparison import Comparison, Quantifier
 from .condition import answers_at, demand, for_absent
@@ -43,7 +44,7 @@ class FactCondition(Criterion):
         absent = for_absent(self.op, self.value, self.optional, quantifier)
         answers = []
         if self.paths:
-            answers = answers_at(self.paths, comparison, absent, subject, quantifier)
+            answers = answers_at(self.paths, comparison, absent, subject, quantifier) or [absent]
         for fact in self.facts:
             values = fact.values(subject)
             if values is None or (not values and not self.optional and self.op != "exists"):
@@ -124,9 +125,12 @@ def _in_any_spelling(op: str, value: object, with_fact: bool) -> Comparison:
 
     def test(found: object, quantifier: Quantifier, local: bool) -> bool | None:
         answer = as_text.test(found, quantifier, local)
-        is_substring = op == "contains" and type(found) is str
-        if answer is None or is_substring:
-            return answer
+        if answer is None:
+            return None
+        if op == "contains" and type(found) is str:  # a substring has no other spelling
+            array = embedded_json(found)
+            as_array = test(array, quantifier, local) if isinstance(array, list) else answer
+            return None if as_array is None else quantifier([answer, as_array])
         return quantifier([answer, bool(as_numbers.test(respelt(found), quantifier, local))])
 
     return Comparison(test, as_text.types, as_text.expects)
