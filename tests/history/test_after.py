@@ -131,6 +131,9 @@ async def test_what_narrows_counts_a_failure_and_no_refusal(make):
         (105, 105.0, True, True),
         (105, "105", False, True),
         ("0105", 105, False, True),
+        (105, "0__105", False, True),
+        (105, [105], False, True),
+        (1234567890123456789, "1234567890123456789.0", False, True),
         (True, 1, False, True),
         (True, "True", False, True),
         ({"a": 1, "b": [2.0]}, {"b": [2], "a": 1}, True, True),
@@ -180,6 +183,14 @@ async def test_a_lone_block_may_be_a_list_of_one(block, permitted, restricted):
     await call(guard, "clone", {"content": [{"type": "text", "text": json.dumps(block)}]})
     assert [n for n in (100, 201) if await call(guard, "needs", vmid=n) == "ok"] == permitted
     assert [n for n in (100, 201) if await call(guard, "shuns", vmid=n) != "ok"] == restricted
+
+
+@pytest.mark.parametrize(("flag", "code"), [("true", MISSING), (1, MISSING), (None, "ok")])
+async def test_a_result_that_a_client_may_take_for_an_error_permits_nothing(flag, code):
+    guard = Guard()
+    guard.tools("delete").require(After("backup", "hour"))
+    await call(guard, "backup", {"content": [], "isError": flag})
+    assert await call(guard, "delete") == code
 
 
 async def test_an_earlier_call_that_cannot_be_read_matches_every_value():

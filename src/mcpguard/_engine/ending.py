@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from .._observe.audit import Outcome
+from .._observe.audit import Outcome, error_flag
 from .._refusal import Refusal
 from .._values import Result
 from .approvals import is_pause
@@ -45,8 +45,8 @@ class Ending:
     @property
     def completed(self) -> bool:
         """Whether the tool has done its work. Only a request of a client has rounds: for any other
-        call, a request for input is its outcome too."""
-        return self.outcome == "ok" and not is_unfinished(self.result)
+        call, a request for input is its outcome too. Clients take `isError: 1` for true."""
+        return self.outcome == "ok" and not (is_unfinished(self.result) or error_flag(self.result))
 
     @property
     def succeeded(self) -> bool:
