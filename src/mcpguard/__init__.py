@@ -1,6 +1,6 @@
 """In-process policy for MCP tool calls: deny, rate limits, argument rules and approval."""
 
-from ._decorators.decorate import Decorator
+from ._adapters.decorators.decorate import Decorator
 from ._guard import Guard
 from ._selections import Section, Tools
 from ._values import (

@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 
+from ._adapters.decorators.decorate import Decorator
 from ._conditions import words
 from ._conditions.criterion import Criterion
 from ._conditions.proviso import Proviso, proviso
-from ._decorators.decorate import Decorator
 from ._engine.rule import Attached, Rule, Target
 from ._values import After, PolicyError
 from ._verbs import Operator, Paths, Verbs, criterion, written_at

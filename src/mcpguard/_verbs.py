@@ -22,7 +22,7 @@ from ._rules.confirm import Confirm
 from ._rules.deny_if import DenyIf
 from ._rules.max_in_flight import max_in_flight
 from ._rules.max_result import MaxResult
-from ._rules.redact import redact
+from ._rules.redact.rule import redact
 from ._rules.require import Require
 from ._rules.time_limit import TimeLimit
 from ._rules.validate import validate

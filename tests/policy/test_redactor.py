@@ -6,7 +6,8 @@ import re
 
 import pytest
 
-from mcpguard._conditions.redaction import Redactor, Unreadable
+from mcpguard._engine.results import Unreadable
+from mcpguard._rules.redact.redactor import Redactor
 from policy.helpers import error_of, nested
 
 R = "[redacted]"

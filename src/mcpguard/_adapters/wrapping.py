@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from .._decorators.decorate import Handlers
 from .._engine.engine import Engine
 from .._values import Caller, PolicyError
 from .advice import Advice
+from .decorators.decorate import Handlers
 from .rounds import Rounds
 from .shown import Shown
 

@@ -17,7 +17,7 @@ from .._rules.limits import Limit
 from .._rules.max_in_flight import MaxInFlight
 from .._rules.max_result import MaxResult
 from .._rules.pin import Pin
-from .._rules.redact import Redact
+from .._rules.redact.rule import Redact
 from .._rules.remember import Remember
 from .._rules.time_limit import TimeLimit
 from .._rules.validate import Validate, ValidateOwn

@@ -7,7 +7,7 @@ from .._rules.check_result import CheckResult
 from .._rules.limits import Limit
 from .._rules.max_in_flight import MaxInFlight
 from .._rules.max_result import MaxResult
-from .._rules.redact import Redact
+from .._rules.redact.rule import Redact
 from .._rules.time_limit import TimeLimit
 
 

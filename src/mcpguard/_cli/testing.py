@@ -9,7 +9,7 @@ import click
 
 from .._engine.policy import Policy
 from .._files.policy_tests import Case, load_tests
-from .._rules.redact import Redact
+from .._rules.redact.rule import Redact
 from .._rules.remember import Remember
 from .._rules.validate import ValidateOwn
 from .._text import printable

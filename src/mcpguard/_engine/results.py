@@ -12,7 +12,6 @@ import pydantic
 import pydantic_core
 
 from .._conditions.arguments import SCALARS
-from .._conditions.redaction import Unreadable
 from .._values import Result
 
 Fields = dict[str, Any]
@@ -35,6 +34,10 @@ _RESULTS = ("CallToolResult", "ToolResult", "InputRequiredResult")
 _UNFINISHED = ("InputRequiredResult", "InputRequiredToolResult", "CreateTaskResult")
 _MEDIA = ("Image", "Audio", "File", "ImageContent", "AudioContent", "BlobResourceContents")
 _BLOCKS = ("TextContent", "ImageContent", "AudioContent", "EmbeddedResource", "ResourceLink")
+
+
+class Unreadable(Exception):
+    """A part of a result cannot be read, so no rule can judge it. The message quotes none of it."""
 
 
 class Parts(NamedTuple):

@@ -13,7 +13,7 @@ from .._rules.forms import Many, Model, Name, Reasoned, checked, one_of, optiona
 from .._rules.limits import LimitForm, RateLimitKey
 from .._rules.max_in_flight import MaxInFlightKey
 from .._rules.max_result import MaxResultKey
-from .._rules.redact import RedactKey
+from .._rules.redact.rule import RedactKey
 from .._rules.require import RequireForm
 from .._rules.time_limit import TimeLimitKey
 from .._rules.validate import ValidateKey

@@ -4,11 +4,10 @@ import functools
 from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass
 
-from .._conditions.redaction import Unreadable
 from .._engine import charging
 from .._engine.check import Check
 from .._engine.ending import Ending, is_time_out
-from .._engine.results import causes_of, fields_of, is_a
+from .._engine.results import Unreadable, causes_of, fields_of, is_a
 from .._engine.rule import Rule
 from .._engine.steps import Later, LaterStep, Stage, Step
 from .._stores.protocol import Charge, Store

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from .._conditions.facts import Fact, Operand
 from .._conditions.paths import Path, Unjudgeable, follow
-from .._conditions.redaction import Unreadable
 from .._engine.charging import CHARGE
 from .._engine.check import Check
 from .._engine.ending import Ending
 from .._engine.history import history_of
+from .._engine.results import Unreadable
 from .._engine.rule import Rule, Target
 from .._engine.steps import Later, LaterStep, Stage, Step
 from .marks import MAX_VALUES, Series, mark_by, source_of, stand_in_by

@@ -10,9 +10,9 @@ from fastmcp.exceptions import ToolError
 from fastmcp.tools import Tool
 from fastmcp.tools.function_tool import FunctionTool
 
-from ..._decorators.handler import handlers_on
 from ..._observe.log import log
 from ..._refusal import broken
+from ..decorators.handler import handlers_on
 from ..server.served import Served
 from .mounts import Mounts, current_request
 

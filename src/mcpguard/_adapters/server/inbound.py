@@ -8,7 +8,6 @@ from typing import Any
 from mcp.server.session import ServerSession
 
 from ..._conditions.paths import Schema
-from ..._decorators.hosts import ambient_principal, principal
 from ..._engine.approvals import Question
 from ..._engine.callers import identified
 from ..._engine.definitions import Entries
@@ -17,6 +16,7 @@ from ..._observe.log import log
 from ..._values import Call
 from .. import elicit, wire
 from ..client.session import MCP2
+from ..decorators.hosts import ambient_principal, principal
 from ..listing import Page, find_schema, find_tool, output_schema_of
 from ..wrapping import Wrap, need_later
 

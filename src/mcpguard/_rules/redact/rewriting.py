@@ -12,12 +12,12 @@ from typing import Any
 
 import pydantic
 
-from .._conditions.arguments import SCALARS
-from .._conditions.redaction import Unreadable
-from .results import (
+from ..._conditions.arguments import SCALARS
+from ..._engine.results import (
     BLOCK_TYPES,
     WIRE_NAMES,
     Fields,
+    Unreadable,
     as_json,
     attributes,
     blocks_in,

@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from ..._conditions.words import shown
+from ..._engine.results import Unreadable
 from ..._values import PolicyError
-from ..words import shown
 from . import defaults as well_known
 from . import json_text, python_text
 from .finder import Finder, for_re2, unanchored
@@ -21,10 +22,6 @@ _AS_JSON_VALUE = json.dumps(REDACTED)
 _QUOTE = "[\"']"
 _KEY_EDGE = re.compile(rf"{well_known.KEY_EDGE}(\s*+\Z)?")
 _SECRET_NAME = re.compile(rf"(?i)(?:{well_known.NAME_ENDINGS}|\A(?:{well_known.WHOLE_NAMES}))\Z")
-
-
-class Unreadable(Exception):
-    """The value may hold a secret where it cannot be looked for. The message quotes none of it."""
 
 
 class _Edit(NamedTuple):

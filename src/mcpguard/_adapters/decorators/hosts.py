@@ -12,8 +12,8 @@ import typing
 from typing import Annotated, Any
 from urllib.parse import quote
 
-from .._conditions.facts import Identity
-from .._values import Decision, PolicyViolation
+from ..._conditions.facts import Identity
+from ..._values import Decision, PolicyViolation
 
 # Each host shows the model the message of its own error class, and masks any other.
 _ERRORS = {

@@ -7,10 +7,10 @@ import weakref
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, ParamSpec, TypeVar, overload
 
-from .._engine.decorated import Decorated
-from .._engine.engine import Engine
-from .._engine.rule import Rule
-from .._values import PolicyError
+from ..._engine.decorated import Decorated
+from ..._engine.engine import Engine
+from ..._engine.rule import Rule
+from ..._values import PolicyError
 from .fitting import bound, fitted
 from .handler import Function, Handler, handlers_on, layers
 from .signature import Signature

@@ -1,9 +1,9 @@
 """Makes a rule's paths lead into a function's parameters, or says why they cannot."""
 
-from .._engine.rule import Rule, renamed
-from .._rules.access import Deny
-from .._text import suggest
-from .._values import PolicyError
+from ..._engine.rule import Rule, renamed
+from ..._rules.access import Deny
+from ..._text import suggest
+from ..._values import PolicyError
 from .signature import Signature
 
 _LOST_ALIAS = "names an alias or an InitVar that the handler's value does not keep"

@@ -7,19 +7,19 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from .._conditions import validators
-from .._conditions.paths import for_last_schema
-from .._conditions.redaction import Redactor, Unreadable
-from .._engine.check import Check
-from .._engine.ending import Ending
-from .._engine.results import as_json, fields_of
-from .._engine.rewriting import rewrite_error, rewritten
-from .._engine.rule import Rule, Target
-from .._engine.steps import Later, Step
-from .._engine.watching import at_end
-from .._refusal import Refusal
-from .._values import PolicyError
-from .forms import Form, Many, shorthand, switch
+from ..._conditions import validators
+from ..._conditions.paths import for_last_schema
+from ..._engine.check import Check
+from ..._engine.ending import Ending
+from ..._engine.results import Unreadable, as_json, fields_of
+from ..._engine.rule import Rule, Target
+from ..._engine.steps import Later, Step
+from ..._engine.watching import at_end
+from ..._refusal import Refusal
+from ..._values import PolicyError
+from ..forms import Form, Many, shorthand, switch
+from .redactor import Redactor
+from .rewriting import rewrite_error, rewritten
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from typing import Annotated, Any
 import pydantic
 from pydantic.fields import FieldInfo
 
-from .._conditions.arguments import SCALARS, Arguments, alias_of, unpacked
-from .._conditions.paths import Path, Schema
-from .._engine.definitions import FLAG_DESCRIPTION
-from .._text import embedded_json
-from .._values import PolicyError
+from ..._conditions.arguments import SCALARS, Arguments, alias_of, unpacked
+from ..._conditions.paths import Path, Schema
+from ..._engine.definitions import FLAG_DESCRIPTION
+from ..._text import embedded_json
+from ..._values import PolicyError
 from .hosts import is_hosts_own
 
 _PLAIN_DATA = (str, int, float, bool, list, dict, tuple, set, frozenset)

@@ -8,16 +8,16 @@ from typing import Any
 
 import anyio.to_thread
 
-from .._conditions.arguments import SCALARS, Arguments, snapshot
-from .._conditions.paths import Schema
-from .._engine.check import Check
-from .._engine.decorated import Decorated
-from .._engine.definitions import Entries
-from .._engine.ending import Withheld
-from .._engine.engine import Engine
-from .._engine.route import ANONYMOUS, Connection, Route
-from .._engine.running import Running
-from .._values import Call
+from ..._conditions.arguments import SCALARS, Arguments, snapshot
+from ..._conditions.paths import Schema
+from ..._engine.check import Check
+from ..._engine.decorated import Decorated
+from ..._engine.definitions import Entries
+from ..._engine.ending import Withheld
+from ..._engine.engine import Engine
+from ..._engine.route import ANONYMOUS, Connection, Route
+from ..._engine.running import Running
+from ..._values import Call
 from .detach import detached
 from .hosts import ambient_principal, violation
 from .signature import Signature

@@ -5,8 +5,8 @@ import re
 import sys
 from collections.abc import Iterator
 
+from ..._conditions.dialect import Dialect, Disputed, rewrite, tokens
 from ..._values import PolicyError
-from ..dialect import Dialect, Disputed, rewrite, tokens
 
 _CLASSES = frozenset({r"\w", r"\W", r"\d", r"\D", r"\s", r"\S"})
 _ANCHORS = frozenset({"^", "$", r"\A", r"\z"})

@@ -9,7 +9,7 @@ from typing import Any
 
 import pydantic
 
-from .._conditions.arguments import MAX_DEPTH
+from ..._conditions.arguments import MAX_DEPTH
 
 
 def detached(value: object) -> object:

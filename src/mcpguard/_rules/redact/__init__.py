@@ -1,0 +1,1 @@
+"""`redact`: takes secrets out of whatever a tool returns or raises."""
