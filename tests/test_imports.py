@@ -8,7 +8,7 @@ from importlib.util import resolve_name
 from support import ROOT
 
 PACKAGE = ROOT / "src/mcpguard"
-TOP_DOWN = """__init__ _cli _guard _selections _verbs _advisor _adapters _files
+TOP_DOWN = """__init__ _cli _gateway _guard _selections _verbs _advisor _adapters _files
     _rules _engine _stores _observe _conditions _refusal _values _text""".split()  # noqa: SIM905
 HOSTS = ("mcp", "fastmcp", "agents", "pydantic_ai", "langchain", "langgraph", "google", "claude")
 
@@ -33,9 +33,9 @@ def test_imports_point_down():
     assert [(file, name) for file, part, name in own if rank(name.split(".")[1]) < rank(part)] == []
 
 
-def test_only_the_adapters_and_the_commands_import_mcp_or_a_framework():
+def test_only_the_adapters_and_the_gateway_import_mcp_or_a_framework():
     foreign = [(part, name) for _, part, name in imports() if not name.startswith("mcpguard")]
-    assert {part for part, name in foreign if name.startswith(HOSTS)} == {"_adapters", "_cli"}
+    assert {part for part, name in foreign if name.startswith(HOSTS)} == {"_adapters", "_gateway"}
 
 
 def test_the_advisor_is_not_imported_until_it_is_used():

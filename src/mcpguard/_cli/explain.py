@@ -43,7 +43,7 @@ def explain(
     at: str | None,
 ) -> None:
     """Show the verdict on one call. Exits 1 unless it is allowed."""
-    saved = Source(file).tools() if file else None
+    saved = Source(file=file).tools() if file else None
     with or_failure():
         guard = policy.rules_only(saved)
     given = json_object(arguments)

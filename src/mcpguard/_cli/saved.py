@@ -8,11 +8,11 @@ from .._engine.definitions import Definition, Entries
 from .._engine.policy import Policy
 from .._engine.route import Connection
 from .._files.tool_lists import load_tools, parse_tools, saved_form, wire_tools
+from .._gateway.target import describe
 from .._rules.pin import Pin
 from .._text import printable
 from .._values import PolicyError
 from .output import Failure, echo
-from .source import describe
 
 
 def save(listing: object, path: Path, force: bool) -> None:

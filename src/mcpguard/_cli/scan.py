@@ -15,11 +15,12 @@ from .._advisor.catalog import Tool, read_tools
 from .._advisor.categories import rank
 from .._advisor.draft import draft
 from .._advisor.risk import assess
+from .._gateway.target import describe
 from .._text import MASK, printable
 from . import host
 from .output import Failure, echo
 from .saved import save
-from .source import Source, describe, with_source
+from .source import Source, with_source
 
 _NO_SOURCE = "name a server with --tools FILE, --url URL or -- COMMAND"
 _WRITERS: dict[str, Callable[[Any], str]] = {

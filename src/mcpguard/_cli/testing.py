@@ -27,7 +27,7 @@ def test(policy: PolicyName, tests: Path, file: Path | None) -> None:
     """Run tables of calls against a policy. Exits 1 if any fails."""
     with or_failure():
         rules, cases = policy.rules_only()._engine.policy, load_tests(tests)
-    listing = Source(file).tools() if file else None
+    listing = Source(file=file).tools() if file else None
     logger = logging.getLogger("mcpguard")
     level = logger.level
     logger.setLevel(logging.ERROR)  # the refusals are expected, and the report shows the others

@@ -15,11 +15,11 @@ from mcp import MCPError
 from mcp_types import INTERNAL_ERROR, Tool
 from mcp_types.methods import validate_server_result
 
-from ..._adapters.listing import tools_in
-from ..._adapters.wire import dumped
-from ..._adapters.wrapping import need
-from ..transports.messages import Json, part
+from .._adapters.listing import tools_in
+from .._adapters.wire import dumped
+from .._adapters.wrapping import need
 from .reply import AsgiMessage, AsgiSend, Reply
+from .transports.messages import Json, part
 
 KEY_HEADER = "x-mcpguard-key"
 

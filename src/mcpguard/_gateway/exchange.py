@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Callable
 
-from ..._adapters.listing import find_tool
-from ..transports.eras import envelope
-from ..transports.messages import Json, cancellation, own_request, part, result_of
+from .._adapters.listing import find_tool
 from .session import Road, Session
+from .transports.eras import envelope
+from .transports.messages import Json, cancellation, own_request, part, result_of
 
 _ANSWERS = ("result", "error")
 

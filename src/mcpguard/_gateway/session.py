@@ -5,9 +5,9 @@ import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from ..transports.messages import Json, Payload, RequestId, Tasks
 from .catalog import Catalog
 from .questions import Questions
+from .transports.messages import Json, Payload, RequestId, Tasks
 
 MAX_CANCELLED = 10_000
 

@@ -11,10 +11,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from weakref import WeakValueDictionary
 
-from ..transports.endpoint import LAST_EVENT, SESSION, Endpoint, Response
-from ..transports.eras import envelope
-from ..transports.headers import PROTOCOL_VERSION, mirrored
-from ..transports.messages import (
+from .relay import Relay
+from .reply import Reply
+from .session import Road
+from .transports.endpoint import LAST_EVENT, SESSION, Endpoint, Response
+from .transports.eras import envelope
+from .transports.headers import PROTOCOL_VERSION, mirrored
+from .transports.messages import (
     INTERNAL_ERROR,
     Payload,
     RequestId,
@@ -26,9 +29,6 @@ from ..transports.messages import (
     request_ids,
     response_ids,
 )
-from .relay import Relay
-from .reply import Reply
-from .session import Road
 
 RESUME_SECONDS = 300.0
 

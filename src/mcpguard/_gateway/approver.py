@@ -8,11 +8,11 @@ import sys
 
 import anyio
 
-from ..._text import PLAIN_PASSWORD, masked
-from ..._values import Call
-from ..transports.child import Child
-from ..transports.messages import Say, Tasks
-from ..transports.stderr import Stderr
+from .._text import PLAIN_PASSWORD, masked
+from .._values import Call
+from .transports.child import Child
+from .transports.messages import Say, Tasks
+from .transports.stderr import Stderr
 
 
 def _split(text: str) -> list[str]:

@@ -1,8 +1,8 @@
 """The tools that a server has listed on one connection, as it sent them."""
 
-from ..._adapters.latest import Latest
-from ..._adapters.listing import definitions_in, tools_in
-from ..transports.messages import Json
+from .._adapters.latest import Latest
+from .._adapters.listing import definitions_in, tools_in
+from .transports.messages import Json
 
 MAX_TOOLS = 100_000
 

@@ -6,13 +6,21 @@ import contextlib
 import secrets
 from collections.abc import Awaitable, Callable
 
-from ..._adapters.protocol import HEADER_MISMATCH
-from ..output import Failure
-from ..source import Source, is_loopback
-from ..transports import eras
-from ..transports.endpoint import SESSION, Endpoint, Response
-from ..transports.headers import contradiction, mirrored
-from ..transports.messages import (
+from .._adapters.protocol import HEADER_MISMATCH
+from . import screen
+from .catalog import Catalog
+from .judge import Judge
+from .listener import Listening, address, listen
+from .passage import HttpSession, Passage
+from .proxy import Proxy
+from .relay import Relay
+from .reply import AsgiMessage, AsgiSend, Reply
+from .session import Session
+from .target import GatewayError, Target, is_loopback
+from .transports import eras
+from .transports.endpoint import SESSION, Endpoint, Response
+from .transports.headers import contradiction, mirrored
+from .transports.messages import (
     INVALID_REQUEST,
     MAX_MESSAGE,
     Payload,
@@ -23,16 +31,7 @@ from ..transports.messages import (
     method_of,
     part,
 )
-from ..transports.visit import visiting
-from . import screen
-from .catalog import Catalog
-from .judge import Judge
-from .listener import Listening, address, listen
-from .passage import HttpSession, Passage
-from .proxy import Proxy
-from .relay import Relay
-from .reply import AsgiMessage, AsgiSend, Reply
-from .session import Session
+from .transports.visit import visiting
 
 MAX_SESSIONS = 10_000
 
@@ -41,11 +40,11 @@ AsgiReceive = Callable[[], Awaitable[AsgiMessage]]
 
 class PortFront:
     def __init__(
-        self, judge: Judge, source: Source, say: Say, on_start: Callable[[], None], port: int
+        self, judge: Judge, target: Target, say: Say, on_start: Callable[[], None], port: int
     ) -> None:
-        self._judge, self._source, self._say = judge, source, say
+        self._judge, self._target, self._say = judge, target, say
         self._on_start, self._port = on_start, port
-        self._proxy = Proxy(source, say, shared=source.url is None)
+        self._proxy = Proxy(target, say, shared=target.url is None)
         self._endpoints: dict[str | None, Endpoint] = {}
         self._direct: Endpoint
         self._new_era = False
@@ -56,11 +55,11 @@ class PortFront:
         self._catalog = Catalog()
 
     async def serve(self) -> None:
-        """Until it is cancelled. Raises Failure if the server does not start."""
+        """Until it is cancelled. Raises GatewayError if the server does not start."""
         async with contextlib.AsyncExitStack() as stack:
             listener = stack.enter_context(listen(self._port))
             stack.push_async_callback(self._close_server)
-            await (self._reach_url() if self._source.url else self._start_command())
+            await (self._reach_url() if self._target.url else self._start_command())
             listening = Listening(self._handle, listener)
             stack.push_async_callback(listening.close)
             stack.push_async_callback(self._close_sessions)
@@ -74,40 +73,40 @@ class PortFront:
             session.tasks.start(session.relay.announce_list_change(stream))
 
     async def _reach_url(self) -> None:
-        self._direct, discover = self._endpoint(self._source), eras.own_discover()
+        self._direct, discover = self._endpoint(self._target), eras.own_discover()
         try:
             async with (
-                asyncio.timeout(self._source.timeout),
+                asyncio.timeout(self._target.timeout),
                 self._direct.request("POST", mirrored(discover, {}), discover) as response,
             ):
                 answer = await _first_message(response)
                 if response.status in (401, 403) or response.status > 500:
                     raise Unreachable(str(response))
         except Unreachable as error:
-            raise self._source.unreachable(str(error)) from None
+            raise self._target.unreachable(str(error)) from None
         except TimeoutError:
             answer = None
         self._new_era = eras.offers_new_era(part(answer))
         if answer is None:  # an old server, or no MCP server at all
-            await self._source.fetch()
+            await self._target.fetch()
 
     async def _start_command(self) -> None:
         Proxy.check_installed()
-        async with visiting(self._source.connect) as visit:
+        async with visiting(self._target.connect) as visit:
             new_era = await visit.has_new_era()
         if not new_era:
-            await self._source.fetch()
+            await self._target.fetch()
         try:
             self._direct = self._endpoint(await self._proxy.start(new_era=new_era))
         except Unreachable as error:
-            raise Failure(str(error)) from None
+            raise GatewayError(str(error)) from None
         self._new_era = True
 
-    def _endpoint(self, source: Source) -> Endpoint:
-        if source.url not in self._endpoints:
-            endpoint = Endpoint(source.url or "", source.headers, source.timeout, shared=True)
-            self._endpoints[source.url] = endpoint
-        return self._endpoints[source.url]
+    def _endpoint(self, target: Target) -> Endpoint:
+        if target.url not in self._endpoints:
+            endpoint = Endpoint(target.url or "", target.headers, target.timeout, shared=True)
+            self._endpoints[target.url] = endpoint
+        return self._endpoints[target.url]
 
     async def _by_proxy(self) -> Endpoint:
         """The real server, if there is no proxy to be had. It will say what it does not take."""
@@ -148,7 +147,7 @@ class PortFront:
                     await reply.whole(200)
             return True
 
-        passage = Passage(session, headers, reply, self._source.safe, on_response)
+        passage = Passage(session, headers, reply, self._target.safe, on_response)
         work = passage.other(method) if payload is None else passage.post(payload, len(body))
         try:
             await _until_done(passage, asyncio.create_task(work), receive)
@@ -169,7 +168,7 @@ class PortFront:
         # A client that asks first may know the old era too, and must hear the server's own no.
         needs_proxy = modern and not self._new_era and method != "server/discover"
         catalog = None if method == "initialize" else self._catalog
-        relay = Relay(self._judge, Session(self._source.timeout, catalog), self._say)
+        relay = Relay(self._judge, Session(self._target.timeout, catalog), self._say)
         session = HttpSession(relay, await self._by_proxy() if needs_proxy else self._direct)
         self._unnamed.add(session)
         return session

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Iterator
 
-from ..transports.messages import Json, RequestId, cancellation, own_id, part
+from .transports.messages import Json, RequestId, cancellation, own_id, part
 
 MAX_OPEN = 10_000
 

@@ -2,19 +2,19 @@
 
 from collections.abc import Awaitable, Callable
 
-from ..._adapters import elicit, listing, wire
-from ..._adapters.protocol import CAPABILITIES
-from ..._adapters.request import Request
-from ..._adapters.second_name import refuse_second_name
-from ..._conditions.paths import Schema
-from ..._engine.approvals import Question
-from ..._engine.check import Check
-from ..._engine.definitions import Entries
-from ..._engine.route import ANONYMOUS, Connection, Route
-from ..._guard import Guard
-from ..._values import Call, PolicyError
-from ..transports.messages import Json, part
+from .._adapters import elicit, listing, wire
+from .._adapters.protocol import CAPABILITIES
+from .._adapters.request import Request
+from .._adapters.second_name import refuse_second_name
+from .._conditions.paths import Schema
+from .._engine.approvals import Question
+from .._engine.check import Check
+from .._engine.definitions import Entries
+from .._engine.route import ANONYMOUS, Connection, Route
+from .._guard import Guard
+from .._values import Call, PolicyError
 from .exchange import Exchange
+from .transports.messages import Json, part
 
 
 class Judge:

@@ -5,9 +5,13 @@ import asyncio
 from collections.abc import Container
 from dataclasses import dataclass, field
 
-from ..._adapters.protocol import SUBSCRIPTION
-from ..._observe.log import log
-from ..transports.messages import (
+from .._adapters.protocol import SUBSCRIPTION
+from .._observe.log import log
+from .exchange import Exchange
+from .judge import Judge
+from .screen import JUDGED, Rejected
+from .session import Deliver, Road, Session
+from .transports.messages import (
     INTERNAL_ERROR,
     INVALID_REQUEST,
     MAX_MESSAGE,
@@ -24,10 +28,6 @@ from ..transports.messages import (
     part,
     request_ids,
 )
-from .exchange import Exchange
-from .judge import Judge
-from .screen import JUDGED, Rejected
-from .session import Deliver, Road, Session
 
 MAX_PENDING = 10_000
 MAX_PENDING_BYTES = 4 * MAX_MESSAGE

@@ -13,15 +13,15 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from ..._observe.spool import write_all
-from ..source import Source
-from ..transports.lines import CHUNK, Lines, Oversize
-from ..transports.messages import Json, Payload, RequestId, Say, encode, part
+from .._observe.spool import write_all
 from . import screen
 from .exchange import Exchange
 from .judge import Judge
 from .relay import Relay
 from .session import Road, Session
+from .target import Target
+from .transports.lines import CHUNK, Lines, Oversize
+from .transports.messages import Json, Payload, RequestId, Say, encode, part
 from .upstream import Upstream
 
 _MAX_UNREAD = 2**20
@@ -33,17 +33,17 @@ class StdioFront:
     """A `Listener` to the server."""
 
     def __init__(
-        self, judge: Judge, source: Source, say: Say, on_start: Callable[[], None]
+        self, judge: Judge, target: Target, say: Say, on_start: Callable[[], None]
     ) -> None:
-        self._source, self._say = source, say
-        self._session = Session(source.timeout)
+        self._target, self._say = target, say
+        self._session = Session(target.timeout)
         self._relay = Relay(judge, self._session, say)
-        self._upstream = Upstream(source, self, say, self._schema_for, on_start)
+        self._upstream = Upstream(target, self, say, self._schema_for, on_start)
         self._output = _Output(say)
         self._road = Road(self._upstream.send, self._output.write)
 
     async def serve(self) -> None:
-        """Until the client leaves. Raises Failure if the server does not start."""
+        """Until the client leaves. Raises GatewayError if the server does not start."""
         patience = 0  # a host that sends a signal has waited already
         talking = None
         try:
@@ -53,7 +53,7 @@ class StdioFront:
             ends: list[asyncio.Future[Any]] = [talking, failure, self._output.broken]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             if failure.done():
-                raise self._source.unreachable(failure.result())
+                raise self._target.unreachable(failure.result())
             if talking.done():
                 talking.result()
             patience = 2
@@ -71,7 +71,7 @@ class StdioFront:
         await self._relay.from_server(payload, self._output.write)
 
     async def fail(self, request_id: RequestId, cause: str) -> None:
-        await self._relay.fail(request_id, self._source.safe(cause), self._output.write)
+        await self._relay.fail(request_id, self._target.safe(cause), self._output.write)
 
     async def exited(self, cause: str) -> None:
         await self.expired()

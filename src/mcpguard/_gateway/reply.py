@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
-from ..transports.endpoint import EVENT_STREAM
-from ..transports.messages import Payload, each, encode
+from .transports.endpoint import EVENT_STREAM
+from .transports.messages import Payload, each, encode
 
 AsgiMessage = dict[str, Any]
 AsgiSend = Callable[[AsgiMessage], Awaitable[None]]

@@ -5,9 +5,10 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from ..source import Source
-from ..transports import eras
-from ..transports.messages import (
+from .proxy import Proxy
+from .target import Target
+from .transports import eras
+from .transports.messages import (
     Json,
     Listener,
     Payload,
@@ -20,7 +21,6 @@ from ..transports.messages import (
     own_request,
     response_ids,
 )
-from .proxy import Proxy
 
 
 class Upstream:
@@ -28,7 +28,7 @@ class Upstream:
 
     def __init__(
         self,
-        source: Source,
+        target: Target,
         listener: Listener,
         say: Say,
         schema_for: SchemaFor,
@@ -36,10 +36,10 @@ class Upstream:
     ) -> None:
         self.failure: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         """Why the server did not start, if it did not. Empty if the time ran out."""
-        self._source, self._listener, self._say = source, listener, say
+        self._target, self._listener, self._say = target, listener, say
         self._schema_for, self._on_start = schema_for, on_start
-        self._server = source.connect(self, say, schema_for)
-        self._proxy = Proxy(source, say, shared=False)
+        self._server = target.connect(self, say, schema_for)
+        self._proxy = Proxy(target, say, shared=False)
         self._turn = asyncio.Lock()
         self._tasks = Tasks()
         self._heard = asyncio.Event()
@@ -53,9 +53,9 @@ class Upstream:
 
     async def start(self) -> None:
         try:
-            await asyncio.wait_for(self._server.start(), self._source.timeout)
+            await asyncio.wait_for(self._server.start(), self._target.timeout)
         except (Unreachable, TimeoutError) as error:
-            raise self._source.unreachable(str(error)) from None
+            raise self._target.unreachable(str(error)) from None
 
     async def send(self, payload: Payload) -> None:
         async with self._turn:
@@ -139,7 +139,7 @@ class Upstream:
 
     async def _expect_an_answer(self, request_id: RequestId) -> None:
         try:
-            await asyncio.wait_for(self._heard.wait(), self._source.timeout)
+            await asyncio.wait_for(self._heard.wait(), self._target.timeout)
         except TimeoutError:
             if request_id == self._discover:
                 await self.fail(request_id, "it ignores server/discover")

@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Iterable
 
-from ..transports.messages import (
+from .transports.messages import (
     INVALID_REQUEST,
     PARSE_ERROR,
     TOO_LARGE,

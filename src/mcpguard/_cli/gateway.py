@@ -9,13 +9,13 @@ from typing import Any
 
 import click
 
-from ..loading import PolicyName, or_failure, policy_argument
-from ..options import caller_name, guard_options
-from ..source import Source, with_source
-from .approver import ApproverCommand
-from .console import Console
-from .judge import Judge
-from .serve import report_reloads, serve
+from .._gateway.approver import ApproverCommand
+from .._gateway.console import Console
+from .._gateway.judge import Judge
+from .._gateway.serve import report_reloads, serve
+from .loading import PolicyName, or_failure, policy_argument
+from .options import caller_name, guard_options
+from .source import Source, with_source
 
 
 @click.command()

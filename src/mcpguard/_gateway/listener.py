@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 import uvicorn
 
-from ..output import Failure
+from .target import GatewayError
 
 _HOST = "127.0.0.1"
 
@@ -17,7 +17,9 @@ def listen(port: int) -> socket.socket:
     try:
         listener = socket.create_server((_HOST, port))
     except OSError as error:
-        raise Failure(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}") from None
+        raise GatewayError(
+            f"cannot listen on port {port}: {os.strerror(error.errno or 0)}"
+        ) from None
     # Connections inherit this. asyncio sets it only on a socket that was made with IPPROTO_TCP,
     # and without it each response waits 40 ms between its head and its body.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

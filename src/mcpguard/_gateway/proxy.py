@@ -12,9 +12,8 @@ import secrets
 import threading
 from typing import TYPE_CHECKING, TextIO
 
-from ..output import Failure
-from ..source import Source
-from ..transports.messages import Say, Unreachable
+from .target import GatewayError, Target
+from .transports.messages import Say, Unreachable
 
 if TYPE_CHECKING:
     from fastmcp.client.transports import ClientTransport
@@ -23,19 +22,19 @@ _NEEDS_EXTRA = 'this needs FastMCP 4: pip install ".[gateway]" in a clone'
 
 
 class Proxy:
-    def __init__(self, source: Source, say: Say, *, shared: bool) -> None:
+    def __init__(self, target: Target, say: Say, *, shared: bool) -> None:
         """`shared` is whether several clients will use one process of the server."""
-        self._source, self._say, self._shared = source, say, shared
+        self._target, self._say, self._shared = target, say, shared
         self._stack = contextlib.AsyncExitStack()
-        self._started: Source | None = None
+        self._started: Target | None = None
         self._starting = asyncio.Lock()
 
     @staticmethod
     def check_installed() -> None:
         if importlib.util.find_spec("fastmcp") is None:
-            raise Failure(f"with a command, --port shares one process, and {_NEEDS_EXTRA}")
+            raise GatewayError(f"with a command, --port shares one process, and {_NEEDS_EXTRA}")
 
-    async def start(self, *, new_era: bool) -> Source:
+    async def start(self, *, new_era: bool) -> Target:
         """Where the proxy is, given the era in which to speak to the server. Raises Unreachable."""
         async with self._starting:
             if self._started is None:
@@ -45,7 +44,7 @@ class Proxy:
     async def close(self) -> None:
         await self._stack.aclose()
 
-    async def _start(self, new_era: bool) -> Source:
+    async def _start(self, new_era: bool) -> Target:
         try:
             from .listener import Listening, address, listen
             from .proxy_app import KEY_HEADER, application
@@ -58,18 +57,18 @@ class Proxy:
         listener = self._stack.enter_context(listen(0))
         self._stack.push_async_callback(Listening(app, listener, lifespan=True).close)
         headers = {KEY_HEADER: key}
-        return Source(url=f"{address(listener)}/mcp", headers=headers, timeout=self._source.timeout)
+        return Target(url=f"{address(listener)}/mcp", headers=headers, timeout=self._target.timeout)
 
     def _transport(self) -> "ClientTransport":
         from fastmcp.client.transports import StreamableHttpTransport
 
         from .proxy_app import KeptProcess
 
-        if self._source.url:
-            remote = StreamableHttpTransport(self._source.url, headers=self._source.headers)
+        if self._target.url:
+            remote = StreamableHttpTransport(self._target.url, headers=self._target.headers)
             self._stack.push_async_callback(remote.close)
             return remote
-        program, *arguments = self._source.command
+        program, *arguments = self._target.command
         process = KeptProcess(program, arguments, env=dict(os.environ), log_file=self._stderr())
         self._stack.push_async_callback(process.disconnect)
         return process

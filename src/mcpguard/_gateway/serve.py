@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
-from ..._conditions.facts import Fact
-from ..._guard import Guard
-from ..._rules.limits import Limit
-from ..._stores.memory import MemoryStore
-from ..._values import PolicyError
-from ..source import Source
-from ..transports.messages import Say, Tasks
+from .._conditions.facts import Fact
+from .._guard import Guard
+from .._rules.limits import Limit
+from .._stores.memory import MemoryStore
+from .._values import PolicyError
 from .judge import Judge
 from .stdio import StdioFront
+from .target import Target
+from .transports.messages import Say, Tasks
 
 _HOUR = 3_600 * 10**6
 _WATCH_SECONDS = 1.0
@@ -29,17 +29,17 @@ class Front(Protocol):
     async def announce_list_change(self) -> None: ...
 
 
-def serve(guard: Guard, judge: Judge, source: Source, say: Say, port: int | None) -> None:
+def serve(guard: Guard, judge: Judge, target: Target, say: Say, port: int | None) -> None:
     with asyncio.Runner() as runner:
         loop = runner.get_loop()
-        running = loop.create_task(_run(guard, judge, source, say, port))
+        running = loop.create_task(_run(guard, judge, target, say, port))
         with _signals(running) as caught, contextlib.suppress(asyncio.CancelledError):
             loop.run_until_complete(running)
     if caught:
         sys.exit(128 + caught[0])
 
 
-async def _run(guard: Guard, judge: Judge, source: Source, say: Say, port: int | None) -> None:
+async def _run(guard: Guard, judge: Judge, target: Target, say: Say, port: int | None) -> None:
     loop, changed = asyncio.get_running_loop(), asyncio.Event()
 
     def on_list_change() -> None:
@@ -63,11 +63,11 @@ async def _run(guard: Guard, judge: Judge, source: Source, say: Say, port: int |
     judge.on_list_change(on_list_change)
     front: Front
     if port is None:
-        front = StdioFront(judge, source, say, on_start)
+        front = StdioFront(judge, target, say, on_start)
     else:
         from .port import PortFront  # a host on stdio should not wait for a web server's import
 
-        front = PortFront(judge, source, say, on_start, port)
+        front = PortFront(judge, target, say, on_start, port)
     tasks = Tasks()
     async with guard:
         try:

@@ -1,0 +1,85 @@
+"""The server that the gateway or a command is to reach: a URL or a command line."""
+
+import asyncio
+import ipaddress
+import re
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from .._text import MASK, printable
+from .transports.messages import Listener, RpcError, Say, SchemaFor, Server, Unreachable
+from .transports.process import Process
+from .transports.visit import visiting
+
+
+class GatewayError(Exception):
+    """The gateway or a command cannot go on. The text is one line, and holds no credentials."""
+
+
+def _quiet(text: str) -> None:
+    """For a session whose failure is reported in one line."""
+
+
+@dataclass(frozen=True, repr=False)
+class Target:
+    url: str | None = None
+    command: tuple[str, ...] = ()
+    headers: dict[str, str] = field(default_factory=dict)
+    timeout: float = 30
+
+    @property
+    def is_local(self) -> bool:
+        return self.url is None or is_loopback(self.url)
+
+    async def fetch(self) -> list[object]:
+        try:
+            async with visiting(self.connect) as visit, asyncio.timeout(self.timeout):
+                return await visit.tools()
+        except (Unreachable, RpcError, TimeoutError) as error:
+            raise self.unreachable(describe(error)) from None
+
+    def connect(
+        self, listener: Listener, say: Say = _quiet, schema_for: SchemaFor | None = None
+    ) -> Server:
+        if self.url is None:
+            return Process(self.command, listener, say, self.timeout)
+        # Here, so that a stdio server does not wait for the HTTP client to be imported.
+        from .transports.endpoint import Endpoint
+        from .transports.remote import Remote
+
+        return Remote(Endpoint(self.url, self.headers, self.timeout), listener, say, schema_for)
+
+    def unreachable(self, cause: str) -> GatewayError:
+        """Without a cause, the time has run out."""
+        where = self.command[0] if self.command else urlsplit(self.url or "").hostname
+        cause = cause or f"no valid answer in {self.timeout:g} s"
+        return GatewayError(self.safe(f"cannot list the tools of {where}: {cause}"))
+
+    def safe(self, text: str, limit: int | None = 1_000) -> str:
+        """One printable line, without the credentials that headers and URLs carry."""
+        secrets = [part for value in self.headers.values() for part in (value, *value.split()[1:])]
+        url = urlsplit(self.url or "")
+        secrets += [url.query, url.password or "", url.path if len(url.path) > 16 else ""]
+        for secret in sorted(filter(None, secrets), key=len, reverse=True):
+            # A short value, such as "1", is masked only where it stands alone.
+            pattern = r"(?<![\w.]){}(?!\w)" if len(secret) < 6 else "{}"
+            text = re.sub(pattern.format(re.escape(secret)), MASK, text)
+        return printable(text, limit)
+
+
+def describe(error: BaseException) -> str:
+    """The first line of the first cause. Empty for a time-out."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, TimeoutError):
+        return ""
+    text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+    return text.partition("\n")[0]
+
+
+def is_loopback(url: str) -> bool:
+    try:
+        host = urlsplit(url).hostname or ""
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
