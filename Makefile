@@ -21,7 +21,7 @@ test: .venvs/$(MCP)/ready .venvs/time-server/ready
 test-frameworks: $(FRAMEWORKS:%=test-framework-%)
 
 test-framework-%: .venvs/%/ready
-	.venvs/$*/bin/python $(RUN) pytest -q tests/frameworks/test_$(subst -,_,$*).py
+	.venvs/$*/bin/python $(RUN) pytest -q tests/adapters/frameworks/test_$(subst -,_,$*).py
 
 test-install: $(UV)
 	UV=$(CURDIR)/$(UV) PYTHON=$(PYTHON) tests/install.sh

@@ -8,7 +8,7 @@ from mcp import ClientSessionGroup, types
 from pydantic import Field
 
 import peers
-from adapters.makes import each_make, fastmcp_server, opened
+from adapters.server_kinds import each_make, fastmcp_server, opened
 from mcpguard import Guard
 from peers import connect, each_era, serve, wire
 from support import needs_mcp2

@@ -7,7 +7,7 @@ import re
 import pytest
 
 import peers
-from adapters.makes import fastmcp_server
+from adapters.server_kinds import fastmcp_server
 from mcpguard import Guard
 from peers import connect
 from support import MCP2, ROOT, needs_mcp2

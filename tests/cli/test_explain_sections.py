@@ -2,7 +2,7 @@
 
 import pytest
 
-from sections.writing import has, on
+from section_helpers import has, on
 from support import ROOT
 
 TEAM = str(ROOT / "examples/team/policy.yaml")

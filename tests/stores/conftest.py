@@ -7,7 +7,7 @@ from mcpguard import Guard
 from mcpguard._stores.opening import open_store
 from mcpguard._stores.redis import scripts
 from mcpguard._stores.sqlite import tables
-from store_desk import Desk
+from stores.driver import StoreDriver
 
 # The real scripts run on a real server, but TIME and expiry follow a clock that the test sets.
 _ON_THE_TEST_CLOCK = b"""
@@ -121,8 +121,8 @@ def time(anywhere):
 
 
 @pytest.fixture
-def desk(store):
-    return Desk(store)
+def driver(store):
+    return StoreDriver(store)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from mcpguard import Guard
 from mcpguard._stores.meters import Mark, Quota, Slots
 from mcpguard._stores.protocol import Charge
 from redis_servers import free_port
-from store_desk import Desk
+from stores.driver import StoreDriver
 from support import ROOT
 
 YES, NO, DOWN = "allowed", "rate_limited", "storage_unavailable"
@@ -175,10 +175,10 @@ async def test_the_documented_acl_is_enough(start_redis, three_calls, make_store
     store = make_store(url)
     await store.issue("t", 300, caller="ann")
     assert await store.claim("t") == "valid"
-    desk = Desk(store)
+    driver = StoreDriver(store)
     for meter in Quota(1, 10**8, 1), Slots(1):
-        await desk.give_back(await desk.spend(meter, key=meter.kind))
-    assert await desk.take(Charge("slots", Slots(1), 1), spend=False) is None
-    await desk.spend(Mark("read", 10**8), key="mark")
-    assert list(*await desk.recall("mark")) == ["read"]
+        await driver.give_back(await driver.spend(meter, key=meter.kind))
+    assert await driver.take(Charge("slots", Slots(1), 1), spend=False) is None
+    await driver.spend(Mark("read", 10**8), key="mark")
+    assert list(*await driver.recall("mark")) == ["read"]
     await store.clear(["mark"], "ann")

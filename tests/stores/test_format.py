@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from mcpguard._stores.meters import Mark, Slots
-from store_desk import SECOND, Desk
+from stores.driver import SECOND, StoreDriver
 
 YES, NO = "allowed", "rate_limited"
 SAMPLES = Path(__file__).parent / "samples"
@@ -150,19 +150,19 @@ def holder_seven(monkeypatch):
 
 async def write_slot_and_mark(store):
     """Returns the slot's charge."""
-    await Desk(store).spend(Mark("mail é", 60 * SECOND), key="mark")
-    return await Desk(store).spend(Slots(1), key="slots")
+    await StoreDriver(store).spend(Mark("mail é", 60 * SECOND), key="mark")
+    return await StoreDriver(store).spend(Slots(1), key="slots")
 
 
 async def check_slot_and_mark(store, clock):
-    desk = Desk(store)
+    driver = StoreDriver(store)
     clock.advance(19)
-    assert await desk.recall("mark") == [{"mail é": 19 * SECOND}]
-    assert not await desk.spend(Slots(1), key="slots")
+    assert await driver.recall("mark") == [{"mail é": 19 * SECOND}]
+    assert not await driver.spend(Slots(1), key="slots")
     clock.advance(1)
-    charge = await desk.spend(Slots(1), key="slots")
+    charge = await driver.spend(Slots(1), key="slots")
     assert charge
-    await desk.give_back(charge)
+    await driver.give_back(charge)
 
 
 async def test_slots_and_marks_are_written(redis_server, redis_clock, make_store, holder_seven):
@@ -170,7 +170,7 @@ async def test_slots_and_marks_are_written(redis_server, redis_clock, make_store
     slot = await write_slot_and_mark(store)
     stored = redis_server.client.mget(f"mcpguard:1:n:{SLOT_KEY}", f"mcpguard:1:n:{MARK_KEY}")
     assert stored == [bytes.fromhex(SLOT), bytes.fromhex(MARK)]
-    await Desk(store).give_back(slot)
+    await StoreDriver(store).give_back(slot)
 
 
 async def test_slots_and_marks_are_read(redis_server, redis_clock, make_store):
@@ -204,7 +204,7 @@ async def test_a_sqlite_file_is_written(
     slot = await write_slot_and_mark(store)
     await store.aclose()
     assert dump(sqlite_file) == dump(SAMPLES / "version-1.sqlite")
-    await Desk(store).give_back(slot)
+    await StoreDriver(store).give_back(slot)
 
 
 async def test_a_sqlite_file_is_read(

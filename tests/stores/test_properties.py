@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from mcpguard._stores.meters import Bucket, Mark, Quota, Slots, Unmarked, idle_at
 from mcpguard._stores.protocol import Charge
-from store_desk import SECOND, Desk
+from stores.driver import SECOND, StoreDriver
 
 windows = st.integers(1_000, 10**11)
 amounts = st.integers(1, 12) | st.integers(50, 400) | st.integers(1, 10**15)
@@ -151,20 +151,20 @@ async def test_every_store_agrees_on_refunds_slots_and_marks(
 ):
     async def play(url, time):
         time.advance(1_200 - time() % 1_200)  # a quota rounds to the same grid on each clock
-        desk = Desk(make_store(url, clock=time, lease=86_400))
+        driver = StoreDriver(make_store(url, clock=time, lease=86_400))
         rng, running, seen = random.Random(seed), [], []
         for _ in range(600):
             time.advance(rng.choice([0, 0.000001, 0.37, 3]))
             charges = random_charges(rng)
-            shortfall = await desk.take(*charges)
+            shortfall = await driver.take(*charges)
             seen.append(shortfall and (charges.index(shortfall.charge), shortfall.wait))
             running += [] if shortfall else [charges]
             if running and rng.random() < 0.6:
                 ended = running.pop(rng.randrange(len(running)))
                 back = [c for c in ended if c.key == "slots" or rng.random() < 0.4]
-                await desk.give_back(*back, after=rng.choice([0, 0, 4]))
+                await driver.give_back(*back, after=rng.choice([0, 0, 4]))
             counts = {"bucket": Bucket(7, 60 * SECOND, 9), "quota": Quota(150, 1_200 * SECOND, 150)}
-            seen += await desk.recall("mark"), await desk.store.balances(counts, "ann")
+            seen += await driver.recall("mark"), await driver.store.balances(counts, "ann")
         return seen
 
     in_memory = await play("memory://", clock)

@@ -1,0 +1,100 @@
+"""Keys that differ only by case from one that a rule reads."""
+
+import pytest
+from pydantic import Field, create_model
+
+import ways
+from mcpguard import Guard
+from mcpguard._conditions.lookalikes import lookalikes
+from mcpguard._conditions.paths import parse_path
+from policies import DENIED, INVALID, OK, entry
+from ways import each_way
+
+
+@pytest.mark.parametrize(
+    ("read", "arguments", "expected"),
+    [
+        ("vmid", {"vmid": 1, "Node": 2}, ""),
+        ("vmid", {"vmid": 1, "VMID": 2, "vmId": None}, "VMID vmId"),
+        ("vmId", {"vmid": 1}, "vmid"),
+        ("vmid VMID", {"VMID": 1}, "VMID"),
+        ("disk", {"d\u0131\u017f\u212a": 1, "D\u0130SK": 1}, "d\u0131\u017f\u212a D\u0130SK"),
+        ("strasse", {"straße": 1}, "straße"),
+        ("a.b", {"A": {"b": 1}, "a": {"B": 1}, "c": {"B": 1}}, "A a.B"),
+        ("a.b", {"a": [{"B": 1}], "B": 1}, ""),
+        ("a.*.size", {"a": [{"size": 1}, {"Size": 1}, {"Size": 2}, None, "x"]}, "a.*.Size"),
+        ("a.*.size", {"a": {"one": {"SIZE": 1}}}, "a.one.SIZE"),
+        ("*.x a.y", {"a": {"X": 1, "Y": 1}, "b": {"X": 1, "Y": 1}}, "a.Y a.X b.X"),
+        ("*", {"A": 1, "*": 1}, ""),
+        ("", {"A": 1}, ""),
+        ("vmid", {f"key{n}": n for n in range(1000)} | {"Vmid": 1}, "Vmid"),
+    ],
+)
+def test_the_search_finds_the_same_each_time(read, arguments, expected):
+    search = lookalikes(parse_path(f"args.{path}") for path in read.split()).search
+    assert search({"a": 1, "b": 1}) == []
+    for _ in range(2):
+        assert [".".join(path.steps) for path in search(arguments)] == expected.split()
+
+
+def declaring(*names, **nested):
+    return {"type": "object", "properties": {name: {} for name in names} | nested}
+
+
+READERS = {
+    "deny_if": lambda tools: tools.deny_if("args.vmid", "eq", 105),
+    "require": lambda tools: tools.require("args.vmid", "neq", 105, optional=True),
+    "cost": lambda tools: tools.quota(9, "day", cost="args.vmid", default_cost=1),
+    "per": lambda tools: tools.quota(9, "day", per="args.vmid"),
+    "schema": lambda tools: tools.validate(declaring(vmid={"maximum": 99})),
+    "model": lambda tools: tools.validate(create_model("Small", vmid=(int, Field(1, le=99)))),
+}
+
+
+@each_way
+@pytest.mark.parametrize("reader", READERS)
+async def test_a_key_that_differs_by_case_from_one_that_a_rule_reads_is_refused(way, reader):
+    guard = Guard()
+    READERS[reader](guard.tools("t"))
+    calls = {"VMID": 105}, {"vmid": 1, "vmId": 105}, {"vmid": 1, "NODE": "a"}
+    async with way(guard, ["t"], declaring("vmid", "node")) as call:
+        assert [(await call("t", sent))[0] for sent in calls] == [INVALID, INVALID, OK]
+
+
+@each_way
+@pytest.mark.parametrize(
+    ("path", "other", "own"),
+    [
+        ("args.vm.id", {"vm": {"ID": 105}}, {"vm": {"id": 1, "VM": 105}}),
+        ("args.vm.id", {"VM": {"id": 105}}, {"vm": {"id": 1}, "ID": 105}),
+        ("args.vm.*.id", {"vm": [{"id": 1}, {"Id": 105}]}, {"vm": [{"id": 1}]}),
+    ],
+)
+async def test_so_it_is_at_any_depth(way, path, other, own):
+    guard = Guard()
+    guard.tools("t").deny_if(path, "eq", 105)
+    async with way(guard, ["t"], declaring("vm")) as call:
+        assert [(await call("t", sent))[0] for sent in (other, own)] == [INVALID, OK]
+
+
+@each_way
+async def test_a_key_that_the_tool_declares_is_an_argument_of_its_own(way):
+    guard = Guard()
+    guard.tools("t").deny_if("args.vmid", "eq", 105)
+    calls = {"VMID": 105}, {"Vmid": 105}, {"vmid": 105, "Vmid": 1}
+    async with way(guard, ["t"], declaring("vmid", "VMID")) as call:
+        assert [(await call("t", sent))[0] for sent in calls] == [OK, INVALID, DENIED]
+
+
+@pytest.mark.parametrize("way", [ways.authorize, ways.client, ways.server])
+async def test_so_is_a_nested_one(way):
+    guard = Guard()
+    guard.tools("t").deny_if("args.vm.id", "eq", 105)
+    async with way(guard, ["t"], declaring(vm=declaring("id", "ID"))) as call:
+        assert [(await call("t", {"vm": {key: 105}}))[0] for key in ("ID", "Id")] == [OK, INVALID]
+
+
+async def test_without_a_schema_no_key_is_declared_and_the_refusal_names_it():
+    approval = {"conditions": [{"path": "args.vmid", "op": "eq", "value": 105}]}
+    decision = await Guard.from_dict(entry(approval=approval)).authorize("t", {"VMID": 105})
+    assert (decision.code, "args.VMID differs" in decision.message) == (INVALID, True)

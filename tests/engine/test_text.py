@@ -1,0 +1,56 @@
+"""What `str(call)` shows a person."""
+
+import base64
+import hashlib
+import http
+import json
+import math
+
+import pytest
+
+from mcpguard import Call
+from mcpguard._text import digest
+from policies import nested
+
+
+@pytest.mark.parametrize(
+    ("arguments", "shown"),
+    [
+        ({"a": [1, None, 1.5, "é", "[x"]}, '{"a": [1, null, 1.5, "é", "[x"]}'),
+        ({"DB-Password": "x", "apiKey": {}}, '{"DB-Password": "[masked]", "apiKey": "[masked]"}'),
+        ({"max_tokens": 1, "author": "x"}, '{"max_tokens": 1, "author": "x"}'),
+        ({"name": "API_KEY", "value": "x"}, '{"name": "API_KEY", "value": "[masked]"}'),
+        ({"a": '{"token":"x"}'}, r'{"a": "{\"token\": \"[masked]\"}"}'),
+        ({"a": "redis://me:x@db"}, '{"a": "redis://me:[masked]@db"}'),
+        ({"a": "db://me@corp:p@$s@db"}, '{"a": "db://me@corp:[masked]@db"}'),
+        ({"a": "psql db://me:x@db"}, '{"a": "psql db://me:[masked]@db"}'),
+        ({"Name": "TOKEN", "Value": "x"}, '{"Name": "TOKEN", "Value": "[masked]"}'),
+        # A mask hides nothing that the person must know.
+        ({"a": "https://bad:443?q#@good/"}, '{"a": "https://bad:443?q#@good/"}'),
+        ({"a": "https://u:p@bad#@good/"}, '{"a": "https://u:[masked]@bad#@good/"}'),
+        ({"a": "echo x://u:;reboot;@h"}, '{"a": "echo x://u:;reboot;@h"}'),
+        ({"a": "x://u:;reboot;@h"}, '{"a": "x://u:;reboot;@h"}'),
+        ({"a": "x://u:$(reboot)@h ; ls"}, '{"a": "x://u:$(reboot)@h ; ls"}'),
+        ({"secret_name": "prod"}, '{"secret_name": "prod"}'),
+        ({"a": "\x1b[2J\u202e\n"}, r'{"a": "\u001b[2J\u202e\n"}'),
+        ({"a": [math.nan, 10**5000, b"x"]}, '{"a": ["nan", "<int>", "<bytes>"]}'),
+        ({"a": nested(500)}, '{"a": ' + "[" * 63 + '"[masked]"' + "]" * 63 + "}"),
+    ],
+)
+def test_secrets_are_masked_and_control_characters_escaped(arguments, shown):
+    assert str(Call("t\n", arguments, "ann")) == f"Tool: t\\n\nCaller: ann\nArguments: {shown}"
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        (),
+        ("anonymous", 200),
+        ('é"\n\ud800', -(10**40), True, None, 1.0, float("nan")),
+        ({"b": [1, {"a": ()}], "a": "x"}, b"bytes", http.HTTPStatus.OK),
+        *[(n,) for n in range(20)],
+    ],
+)
+def test_a_digest_follows_the_recipe_of_stored_keys(parts):
+    hashed = hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).digest()
+    assert digest(*parts) == base64.urlsafe_b64encode(hashed[:16]).decode().rstrip("=")
