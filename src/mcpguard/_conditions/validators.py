@@ -29,34 +29,53 @@ _OPENING_ENCODER = json.JSONEncoder(
 
 
 def for_schema(schema: Schema) -> Validator:
-    from .schemas import CompiledSchema  # its library is slow to import, and few policies need it
-
-    compiled = CompiledSchema(schema)
-
-    def check(arguments: dict[str, Any]) -> str | None:
-        data = arguments if _is_json(arguments) else _with_secrets_open(arguments)
-        if data is None:
-            return _NOT_JSON
-        if compiled.is_valid(data):
-            return None
-        return _problem(*compiled.first_fault(data))
-
-    return check
+    """Check against a schema that the policy's author wrote. Its formats are asserted."""
+    return _against(schema, by_author=True)
 
 
 def for_tool(schema: Schema) -> Validator:
-    """The tool's own schema, with unknown arguments refused."""
-    declared, against_schema = frozenset(properties(schema)), for_schema(schema)
+    """Check against a server's input schema, and refuse arguments that it does not declare."""
+    return _against(schema, by_author=False, declared=frozenset(properties(schema)))
+
+
+def for_output(schema: Schema) -> Validator:
+    """Check a structured result against a server's output schema."""
+    return _against(schema, by_author=False)
+
+
+def mistake_in(schema: Schema) -> str | None:
+    """One sentence on the first part of an author's schema that checks nothing, or None.
+
+    JSON Schema passes over what it does not know, so such a schema compiles. This never raises.
+    """
+    from .schema_mistakes import first_mistake
+
+    return first_mistake(schema)
+
+
+def _against(schema: Schema, by_author: bool, declared: frozenset[str] | None = None) -> Validator:
+    from .schemas import compiled  # its library is slow to import, and few policies need it
+
+    ready = compiled(schema, by_author=by_author)
+    is_surely_valid = ready.is_surely_valid
 
     def check(arguments: dict[str, Any]) -> str | None:
-        if not declared.issuperset(arguments):
+        if declared is not None and not declared.issuperset(arguments):
             return _problem([min(arguments.keys() - declared)], "the tool takes no such argument")
-        return against_schema(arguments)
+        data = arguments if _is_json(arguments) else _with_secrets_open(arguments)
+        if data is None:
+            return _NOT_JSON
+        if is_surely_valid(data):
+            return None
+        fault = ready.first_fault(data)
+        return None if fault is None else _problem(*fault)
 
     return check
 
 
 def for_model(model: type[pydantic.BaseModel]) -> Validator:
+    """Check against a pydantic model, strictly: `"1"` is no integer."""
+
     def check(arguments: dict[str, Any]) -> str | None:
         data = arguments if _is_json(arguments) else _with_secrets_open(arguments)
         if data is None:
@@ -72,7 +91,7 @@ def for_model(model: type[pydantic.BaseModel]) -> Validator:
 
 
 def _is_json(container: dict[str, Any] | list[Any]) -> bool:
-    """One loop for each container, and no call for each value: this runs on every call."""
+    """Whether this is plain JSON data. It runs on every call, so it calls nothing for a value."""
     items: Iterable[Any] = container
     if isinstance(container, dict):
         keys = "".join(container)
@@ -97,7 +116,7 @@ def _is_json(container: dict[str, Any] | list[Any]) -> bool:
 
 
 def _with_secrets_open(arguments: dict[str, Any]) -> dict[str, Any] | None:
-    """A handler's SecretStr stays closed everywhere else. None if the result is still no JSON."""
+    """The arguments with the text of each SecretStr, or None if they are still not JSON."""
     try:
         opened: dict[str, Any] = json.loads(_OPENING_ENCODER.encode(arguments).encode())
     except (AttributeError, TypeError, ValueError):

@@ -30,7 +30,7 @@ class Redact(Rule):
     redactor: Redactor = field(repr=False, compare=False)
 
     def steps(self, tool: str, target: Target) -> Iterator[Step]:
-        validator_for = for_last_schema(validators.for_schema)
+        validator_for = for_last_schema(validators.for_output)
 
         def redact(check: Check, ending: Ending) -> Awaitable[None] | None:
             if check.engine.shadow:
