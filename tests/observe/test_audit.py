@@ -111,6 +111,12 @@ async def test_secrets_are_masked_even_where_they_are_chosen(arguments, path):
     assert ("hunter2" in logged, "[masked]" in logged) == (False, True)
 
 
+@pytest.mark.parametrize("arguments", [{"pin": 4711}, {"value": 4711, "name": "PASSWORD"}])
+async def test_a_secret_number_is_masked(arguments):
+    name = next(iter(arguments))
+    assert (await event_for(arguments, f"args.{name}"))["arguments"] == {name: "[masked]"}
+
+
 async def test_arguments_past_the_limits_are_not_logged():
     deep = json.loads("[" * 70 + "]" * 70)
     assert (await event_for({"a": deep}, "args.a"))["arguments"] == {}

@@ -28,7 +28,7 @@ class Spool:
         self._backlogs: dict[int, _Backlog] = {}
 
     def put(self, line: bytes) -> bool:
-        """Whether there was room for the line."""
+        """Queue the line, and return whether there was room for it."""
         # A forked child has none of its parent's threads, and must not repeat its lines or wait
         # for its lock. So each process has a backlog of its own.
         process = os.getpid()
@@ -80,7 +80,7 @@ class _Backlog:
         when_idle()
 
     def _take(self) -> bytes:
-        """The next whole lines. Nothing, if none comes for a while, and then the thread ends."""
+        """Wait for the next whole lines. If none comes, return nothing, which ends the thread."""
         with self._changed:
             if not self._changed.wait_for(lambda: self._lines, _PATIENCE):
                 self._has_thread = False
@@ -105,6 +105,7 @@ class _Backlog:
 
 
 def write_all(descriptor: int, data: bytes) -> None:
+    """Write all of the data, however long the reader takes."""
     while data:
         try:
             data = data[os.write(descriptor, data) :]
