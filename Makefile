@@ -9,7 +9,7 @@ SDK_SOURCE = build/conformance/mcp-2.4.1
 
 export MCP_SERVER_TIME = $(CURDIR)/.venvs/time-server/bin/mcp-server-time
 
-.PHONY: demo test test-frameworks test-install conformance lint bench bench-docs soak dojo
+.PHONY: demo test test-frameworks test-install conformance lint bench bench-quick bench-docs soak dojo
 .PRECIOUS: .venvs/%/ready
 
 demo: .venvs/demo/ready
@@ -46,10 +46,20 @@ lint: .venvs/mcp2/ready
 	.venvs/mcp2/bin/ruff format --check
 	.venvs/mcp2/bin/mypy
 
+# With any of these on the command line, `make bench` times the user's own call. They travel in
+# the environment, so that neither make nor a shell reads the quotes and dollar signs of JSON.
+OWN_CALL := $(foreach name,POLICY TOOL ARGUMENTS CALLER SERVER SCHEMA,\
+	$(if $(findstring command line,$(origin $(name))),$(name)))
+$(foreach name,$(OWN_CALL),$(eval export BENCH_$(name) := $$(value $(name)))$(eval unexport $(name)))
+
 bench: .venvs/bench/ready
-	@.venvs/bench/bin/python -m benchmarks $(ARGS)
+	@.venvs/bench/bin/python -m benchmarks$(if $(strip $(OWN_CALL)),.own_policy) $(ARGS)
+
+bench-quick: .venvs/bench/ready
+	@.venvs/bench/bin/python -m benchmarks.quick $(ARGS)
 
 bench-docs: .venvs/bench/ready
+	@.venvs/bench/bin/python -m benchmarks
 	@.venvs/bench/bin/python -m benchmarks.publish
 
 soak: .venvs/bench/ready
@@ -62,8 +72,8 @@ $(UV):
 	@$(PYTHON) -m venv .venvs/uv
 	@.venvs/uv/bin/pip install --quiet --disable-pip-version-check uv
 
-# The tests start these in many subprocesses.
-.venvs/mcp2/ready .venvs/time-server/ready: export UV_COMPILE_BYTECODE = 1
+# The tests and the benchmarks start these in many subprocesses.
+.venvs/bench/ready .venvs/mcp2/ready .venvs/time-server/ready: export UV_COMPILE_BYTECODE = 1
 
 .venvs/%/ready: pyproject.toml | $(UV)
 	@$(UV) venv --quiet --clear --python $(PYTHON) .venvs/$*

@@ -5,17 +5,23 @@ To add a row, write a function like `_with_per`, and name it in `_SET_UPS`.
 
 import contextlib
 import functools
+import json
 import logging
 import time
+from collections.abc import Iterable
 
 from mcpguard import Caller, Guard, PolicyViolation
 
-from . import ours, peers
+from . import other_limiters, ours, peers
 from .results import Table
 from .timing import PLENTY, Batch, Build, Contender, alone, check, interleave, verify
 
 PLAIN = "An argument rule, a confirm flag and a bucket"
+WITH_PER = "with `per`"
+WITH_VALIDATE = "with `validate()`"
 AUDITED = "with both, an audit file and `audit_args`"
+IN_A_SECTION = "A role's section with `value_from` and a bucket"
+QUIET_REFUSAL = "A refusal, without its log line"
 
 
 def _plain(amount: int) -> Contender:
@@ -83,42 +89,105 @@ def _in_a_section(amount: int) -> Contender:
     return Contender(lambda _: reboot(pool="red"), refusal=PolicyViolation, close=named.aclose)
 
 
+def _within(amount: int) -> Contender:
+    guard, file = Guard(), ours.new_file("notes.txt")
+    file.touch()
+
+    @guard.require("args.path", "within", str(file.parent))
+    @guard.rate_limit(f"{amount}/day")
+    async def read(path: str) -> bool:
+        return True
+
+    path = str(file)
+    return Contender(lambda _: read(path=path), refusal=PolicyViolation, close=guard.aclose)
+
+
+def _sync_handler(amount: int) -> Contender:
+    guard = Guard()
+
+    @guard.rate_limit(f"{amount}/day")
+    @guard.require_confirm()
+    @guard.require("args.vmid", "gte", 100)
+    def snapshot(vmid: int, confirm: bool = False) -> bool:
+        return True
+
+    return Contender(
+        lambda _: snapshot(vmid=200, confirm=True), refusal=PolicyViolation, close=guard.aclose
+    )
+
+
 _SET_UPS: dict[str, Build] = {
     PLAIN: _plain,
     "with a quota for the bucket": _with_quota,
-    "with `per`": _with_per,
-    "with `validate()`": _with_validate,
+    WITH_PER: _with_per,
+    WITH_VALIDATE: _with_validate,
     AUDITED: _audited,
-    "The first row, with 100 sections on other tools": _beside_sections,
-    "A role's section with `value_from` and a bucket": _in_a_section,
-    "The first, with `refund`": _with_refund,
+    "The plain call, with 100 sections on other tools": _beside_sections,
+    IN_A_SECTION: _in_a_section,
+    "`within` on a file that exists, and a bucket": _within,
+    "The plain call, with `refund`": _with_refund,
     "with `max_in_flight`": _with_cap,
     "with `time_limit`": _with_time_limit,
+    "with a sync handler, which runs in a thread": _sync_handler,
 }
 _REFUSALS = {
-    "A refusal, without its log line": logging.ERROR,
+    QUIET_REFUSAL: logging.ERROR,
     "A refusal, with its log line": logging.WARNING,
 }
 
 
 async def call() -> list[Table]:
     """A decorated call in each set-up, beside a stock limits hit."""
-    await ours.verify_rules()
     async with contextlib.AsyncExitStack() as stack:
+        batches = await prepare(stack, [*_SET_UPS, *_REFUSALS, *other_limiters.OTHERS])
+        table = Table("A decorated call: CPU", await interleave(batches, rounds=61))
+    return [table, await large_argument()]
 
-        async def allowed(name: str, build: Build) -> Batch:
-            await verify(name, await stack.enter_async_context(build(3)))
-            return alone(await stack.enter_async_context(build(PLENTY)))
 
-        batches = {peers.STOCK: await allowed(peers.STOCK, peers.stock)}
-        for name, build in _SET_UPS.items():
-            batches[name] = await allowed(name, build)
-        for name, log_level in _REFUSALS.items():
-            await verify(name, used_up := _plain(3))
-            batches[name] = functools.partial(_refused, used_up, log_level)
-        for name, build in peers.OTHERS.items():
-            batches[name] = await allowed(name, build)
-        return [Table("A decorated call: CPU", await interleave(batches, rounds=101))]
+async def prepare(stack: contextlib.AsyncExitStack, names: Iterable[str]) -> dict[str, Batch]:
+    """Check the verdicts of these rows, and return their batches, after that of a stock hit."""
+    await ours.verify_rules()
+    builds = {peers.STOCK: peers.stock} | _SET_UPS | other_limiters.OTHERS
+    batches: dict[str, Batch] = {}
+    for name in peers.STOCK, *names:
+        build = _plain if name in _REFUSALS else builds[name]
+        await verify(name, used_up := await stack.enter_async_context(build(3)))
+        if name in _REFUSALS:
+            batches[name] = functools.partial(_refused, used_up, _REFUSALS[name])
+        else:
+            batches[name] = alone(await stack.enter_async_context(build(PLENTY)))
+    return batches
+
+
+async def large_argument() -> Table:
+    """A call with 1,000 small objects in an argument, beside the encoding that it goes through."""
+    disks = [{"id": number, "pool": "scratch", "size": 32} for number in range(1_000)]
+    arguments = {"vmid": 200, "disks": disks}
+
+    def decorated(path: str, amount: int) -> Contender:
+        guard = Guard()
+
+        @guard.require(path, "gte", 1)
+        @guard.rate_limit(f"{amount}/day")
+        async def attach(vmid: int, disks: list[dict[str, object]]) -> bool:
+            return True
+
+        return Contender(lambda _: attach(**arguments), refusal=PolicyViolation)
+
+    def authorized(path: str, amount: int) -> Contender:
+        guard = Guard()
+        guard.tools("attach").require(path, "gte", 1).rate_limit(f"{amount}/day")
+        return Contender(lambda _: guard.authorize("attach", arguments))
+
+    batches = {"`json.dumps` of it": alone(Contender(lambda _: json.dumps(arguments), sync=True))}
+    for name, build, path in (
+        ("`authorize`, with a rule on another argument", authorized, "args.vmid"),
+        ("Decorated, with a rule on another argument", decorated, "args.vmid"),
+        ("Decorated, with a rule on each object", decorated, "args.disks.*.size"),
+    ):
+        await verify(name, build(path, 3))
+        batches[name] = alone(build(path, PLENTY))
+    return Table("An argument of 1,000 small objects: CPU", await interleave(batches, rounds=21))
 
 
 async def _refused(contender: Contender, log_level: int, calls: int) -> float:

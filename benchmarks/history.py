@@ -13,9 +13,10 @@ from mcpguard import After, Guard
 
 from . import ours, peers, redis_server
 from .results import Table
-from .timing import PLENTY, Contender, alone, check, interleave, timed, verify
+from .timing import PLENTY, Batch, Contender, alone, check, interleave, timed, verify
 
 _MANY = 100_000
+_TRACED = 20_000  # marks whose memory is traced, which makes a call several times as slow
 _CREATED = After("create", "day", same="args.vmid")
 _READ = After("read", "day")
 _REQUIRING = "with `require(After(same=))`"
@@ -32,20 +33,28 @@ _RULES: dict[str, Callable[[Guard], object]] = {
         After("snapshot", "day")
     ),
 }
+AT_WORK = list(_RULES)[2:]
+"""The rows whose call reads or writes history."""
 
 
 async def history() -> list[Table]:
     """A decorated call with conditions on what came before."""
-    batches = {peers.STOCK: alone(peers.stock(PLENTY))}
-    for name in _RULES:
-        await verify(name, await _contender(Guard(), name, 3))
-        batches[name] = alone(await _contender(Guard(), name))
+    batches = {peers.STOCK: alone(peers.stock(PLENTY))} | await prepare()
     remarks = await _round_trips()
 
     crowded = f"`require(After(same=))` among {_MANY:,} marks"
     batches[crowded] = alone(await _contender(Guard(), _REQUIRING, marks=_MANY))
     remarks[crowded] = await _memory()
     return [Table("A decorated call with history: CPU", await interleave(batches), remarks)]
+
+
+async def prepare() -> dict[str, Batch]:
+    """Check the verdicts of each set of rules, and return its batch."""
+    batches = {}
+    for name in _RULES:
+        await verify(name, await _contender(Guard(), name, 3))
+        batches[name] = alone(await _contender(Guard(), name))
+    return batches
 
 
 async def _contender(guard: Guard, name: str, amount: int = PLENTY, marks: int = 1) -> Contender:
@@ -64,15 +73,15 @@ async def _memory() -> str:
     now = 0.0
     guard = Guard(clock=lambda: now)
     tracemalloc.start()
-    contender = await _contender(guard, _REQUIRING, marks=_MANY)
+    contender = await _contender(guard, _REQUIRING, marks=_TRACED)
     full = _traced()
     now += 2 * 86_400
     await guard.call("create", {"vmid": 200}, _done)
-    await timed(contender, itertools.repeat("who", _MANY // 10))
+    await timed(contender, itertools.repeat("who", _TRACED // 10))
     left = _traced()
     tracemalloc.stop()
     check(left < full / 20, "expired marks were not given back")
-    return f"{full / _MANY:.0f} bytes each; {left / full:.1%} is left when they have expired"
+    return f"{full / _TRACED:.0f} bytes each; {left / full:.1%} is left when they have expired"
 
 
 def _traced() -> int:

@@ -1,5 +1,7 @@
 """mcpguard, set up as contenders through its public API alone."""
 
+import logging
+import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -23,6 +25,13 @@ def bucket(tools: Any, amount: int) -> Any:
 
 def quota(tools: Any, amount: int) -> Any:
     return tools.quota(amount, "day")
+
+
+def discard_log_lines() -> None:
+    """Have log lines formatted and written, so that their cost is real, but not to the terminal."""
+    logger = logging.getLogger("mcpguard")
+    logger.addHandler(logging.FileHandler(os.devnull))
+    logger.propagate = False
 
 
 def new_file(name: str) -> Path:

@@ -2,7 +2,6 @@
 
 import gc
 import json
-import statistics
 import time
 from pathlib import Path
 
@@ -28,8 +27,7 @@ async def policy() -> list[Table]:
         {"10 tools": among(small, 10), "10,000 tools, all in use": among(large, _TOOLS)}
     )
     costs["A tool's first call"] = first_calls / _TOOLS * 1e6
-    loading = statistics.median(_load_time(path) for _ in range(3))
-    costs["Loading JSON, for each tool"] = loading / _TOOLS * 1e6
+    costs["Loading JSON, for each tool"] = _load_time(path) / _TOOLS * 1e6
     return [Table("`authorize`, by the policy's size: CPU", costs)]
 
 

@@ -27,7 +27,7 @@ class Table:
 
     def for_terminal(self) -> str:
         heading, *rows = [
-            f"{name.replace('`', ''):<48}{cost:>8}{ratio:>9}  {remark}".rstrip()
+            f"{name.replace('`', ''):<50}{cost:>8}{ratio:>9}  {remark}".rstrip()
             for name, cost, ratio, remark in self._cells()
         ]
         return "\n".join([heading, "-" * 80, *rows, ""])

@@ -10,8 +10,9 @@ import functools
 import random
 import statistics
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
+from typing import Any
 
 from mcp import Client
 from mcp.server.mcpserver import MCPServer
@@ -28,17 +29,24 @@ Connect = Callable[[int], AbstractAsyncContextManager[Contender]]
 _PLAIN, _CONTROL = "Unguarded", "Unguarded again, as a control"
 _TURNS, _CALLS = 100, 5
 
+SERVER, DECORATED_SERVER = "A wrapped server", "A wrapped server, with the rules as decorators"
+_GUARDED: dict[str, dict[str, Any]] = {
+    "A wrapped client": {"side": "client"},
+    "A wrapped client, with a pin": {"side": "client", "pinned": True},
+    SERVER: {"side": "server"},
+    "A wrapped server, with a pin": {"side": "server", "pinned": True},
+    DECORATED_SERVER: {"side": "server", "decorated": True},
+}
+
 
 async def round_trip() -> list[Table]:
     """The guard's share of an in-memory MCP round trip."""
-    guarded = {
-        "A wrapped client": functools.partial(_in_memory, "client"),
-        "A wrapped client, with a pin": functools.partial(_in_memory, "client", pinned=True),
-        "A wrapped server": functools.partial(_in_memory, "server"),
-        "A wrapped server, with a pin": functools.partial(_in_memory, "server", pinned=True),
-    }
-    unguarded = functools.partial(_in_memory, None)
-    return [await compare("A round trip in memory: CPU", unguarded, guarded)]
+    return [await in_memory(_GUARDED)]
+
+
+async def in_memory(names: Iterable[str], runs: int = 8) -> Table:
+    guarded = {name: functools.partial(_in_memory, **_GUARDED[name]) for name in names}
+    return await compare("A round trip in memory: CPU", _in_memory, guarded, runs=runs)
 
 
 async def compare(
@@ -86,16 +94,21 @@ async def _take_turns(connections: Mapping[str, Connect], clock: Clock) -> dict[
 
 @contextlib.asynccontextmanager
 async def _in_memory(
-    side: str | None, amount: int, pinned: bool = False
+    amount: int, side: str | None = None, pinned: bool = False, decorated: bool = False
 ) -> AsyncIterator[Contender]:
     server = MCPServer("benchmark", log_level="ERROR")
 
-    @server.tool()
     async def snapshot(vmid: int, confirm: bool = False) -> str:
         return "done"
 
     guard = Guard()
-    ours.bucket(guard.tools("snapshot").require("args.vmid", "gte", 100).require_confirm(), amount)
+    if decorated:
+        checked = guard.require_confirm()(guard.require("args.vmid", "gte", 100)(snapshot))
+        server.tool()(ours.bucket(guard, amount)(checked))
+    else:
+        server.tool()(snapshot)
+        rules = guard.tools("snapshot").require("args.vmid", "gte", 100).require_confirm()
+        ours.bucket(rules, amount)
     if pinned:
         guard.pin(await server.list_tools())
     if side == "server":

@@ -58,8 +58,8 @@ async def redis() -> list[Table]:
 
 async def _measure(contenders: dict[str, Contender]) -> list[Table]:
     each = contenders.items()
-    latency = await interleave({name: alone(c, time.perf_counter) for name, c in each}, rounds=121)
-    cpu = await interleave({name: alone(c) for name, c in each}, rounds=121)
+    latency = await interleave({name: alone(c, time.perf_counter) for name, c in each}, rounds=61)
+    cpu = await interleave({name: alone(c) for name, c in each}, rounds=61)
     together = await interleave({name: _at_once(c) for name, c in each}, rounds=41, calls=10)
     remarks = {name: f"{number(cost)} µs of CPU" for name, cost in cpu.items()}
     return [

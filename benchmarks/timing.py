@@ -112,22 +112,22 @@ async def interleave(
     gc.collect()
     for _ in range(rounds):
         for name in random.sample(list(batches), len(batches)):
+            earlier = asyncio.all_tasks()
             samples[name].append(await batches[name](sizes[name]) / sizes[name] * 1e6)
-            await _settle()
+            await _settle(earlier)
     return {name: statistics.median(costs) for name, costs in samples.items()}
 
 
 async def _size(batch: Batch) -> int:
-    calls = 8
+    calls, earlier = 1, asyncio.all_tasks()
     while min([await batch(calls), await batch(calls)]) < _BATCH_SECONDS / 2:
         calls *= 2
-    await _settle()
+    await _settle(earlier)
     return calls
 
 
-async def _settle() -> None:
-    """A sweep that one contender left behind must not run on the next one's time. A task that
-    lasts as long as its contender, such as one that keeps a connection, is not waited out."""
-    others = asyncio.all_tasks() - {asyncio.current_task()}
-    if others:
-        await asyncio.wait(others, timeout=0.05)
+async def _settle(earlier: set[asyncio.Task[Any]]) -> None:
+    """Wait for the tasks that a batch has started, so that its sweep does not run on the next
+    one's time. Earlier tasks, such as one that keeps a connection, would never end."""
+    if started := asyncio.all_tasks() - earlier:
+        await asyncio.wait(started, timeout=0.05)
