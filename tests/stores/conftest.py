@@ -4,9 +4,9 @@ import types
 import pytest
 
 from mcpguard import Guard
-from mcpguard._stores.opening import open_store
 from mcpguard._stores.redis import scripts
 from mcpguard._stores.sqlite import tables
+from mcpguard._stores.token_bucket import open_store
 from stores.driver import StoreDriver
 
 # The real scripts run on a real server, but TIME and expiry follow a clock that the test sets.

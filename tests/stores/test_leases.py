@@ -13,7 +13,7 @@ import trio
 from limits.aio.storage import RedisStorage
 
 from mcpguard._stores.meters import Slots
-from mcpguard._stores.opening import open_store
+from mcpguard._stores.token_bucket import open_store
 from stores.driver import StoreDriver
 
 LEASE = 1.0

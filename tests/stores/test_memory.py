@@ -13,8 +13,7 @@ import pytest
 import trio
 
 from mcpguard import Guard
-from mcpguard._stores.clock import default_clock
-from mcpguard._stores.memory import MemoryStore
+from mcpguard._stores.memory import MemoryStore, default_clock
 from mcpguard._stores.meters import Bucket, Quota
 from mcpguard._stores.protocol import Charge
 

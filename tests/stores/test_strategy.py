@@ -6,7 +6,7 @@ import pytest
 from limits import parse
 from limits.aio.strategies import RateLimiter
 
-from mcpguard._stores.strategy import TokenBucket
+from mcpguard._stores.token_bucket import TokenBucket
 
 
 @pytest.fixture

@@ -4,8 +4,7 @@ import asyncio
 
 import pytest
 
-from mcpguard._stores.protocol import StorageDown
-from mcpguard._stores.tickets import MAX_TICKETS, TICKETS_PER_CALLER
+from mcpguard._stores.protocol import MAX_TICKETS, TICKETS_PER_CALLER, StorageDown
 
 
 async def test_a_ticket_is_claimed_once(store):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from .._stores.forks import fork_safe_lock
+from .._stores.memory import fork_safe_lock
 
 
 class Places:

@@ -11,7 +11,7 @@ import anyio
 
 from .._engine.policy import Written
 from .._observe.log import log
-from .._stores.forks import fork_safe_lock
+from .._stores.memory import fork_safe_lock
 from .._values import PolicyError
 from . import load_file
 

@@ -3,6 +3,7 @@
 Numbers are big-endian doubles, since those are all that Lua has. Each is whole, and below 2^53.
 """
 
+import hashlib
 import itertools
 import struct
 from typing import Any
@@ -12,6 +13,17 @@ from .meters import Held, Marked, State
 
 _SOURCE = struct.Struct(">dI")
 """When it wrote the mark, and the length of the name that follows."""
+
+
+def namespace(name: str, shadow: bool) -> str:
+    """Guards of one name share counts, but a shadow guard must not spend an enforcing one's."""
+    quoted = quote(name, safe="")
+    return f"{quoted}+shadow" if shadow else quoted
+
+
+def hashed(text: str) -> bytes:
+    """32 hexadecimal digits, so that no caller, tool or argument is stored."""
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:32].encode()
 
 
 def pack(state: State) -> bytes:

@@ -1,16 +1,24 @@
-"""What every store does, and the values that it takes and gives. A store knows no rule, and has no
-opinion on what becomes of a call when it fails: it only raises."""
+"""What every store does, and the values that it takes and gives.
+
+A store knows no rule. When it fails it only raises, and the engine decides about the call.
+"""
 
 import inspect
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
-from .meters import AnyMeter, Balance, Meter, Slots, Unmarked
+from .meters import AnyMeter, Balance, Bucket, Mark, Marked, Meter, Quota, Slots, State, Unmarked
 
 T = TypeVar("T")
 
 Claim = Literal["valid", "expired", "unknown"]
+
+# A store may always drop a ticket, since a lost ticket admits nothing.
+MAX_TICKETS = 10_000
+TICKETS_PER_CALLER = 1_000
+
+_RETURNABLE = Bucket, Quota, Slots
 
 
 @dataclass(slots=True)
@@ -48,6 +56,40 @@ def fall_short(short: Sequence[tuple[Charge, int]]) -> Shortfall:
     if isinstance(charge.meter, Slots):
         return Shortfall(charge, None)
     return Shortfall(charge, 0 if isinstance(charge.meter, Unmarked) else longest)
+
+
+class Return(NamedTuple):
+    key: str
+    meter: Meter | Slots | Mark
+    cost: int
+    receipt: int
+    after: int
+    """Microseconds for which a slot is still held."""
+
+    def apply(self, state: Any, now: int) -> State | None:
+        """`state` is in the shape of this meter."""
+        if isinstance(self.meter, Mark):
+            others = {s: then for s, then in state.written.items() if s != self.meter.source}
+            return Marked(others, state.expiry)
+        if not isinstance(self.meter, Slots):
+            return self.meter.refund(state, now, self.cost, self.receipt)
+        held: State = state.until(self.receipt, now + self.after, now)
+        return held
+
+
+def redeem(charges: Sequence[Charge], after: float) -> list[Return]:
+    """Takes the receipts off the charges, so that none comes back twice."""
+    returns = []
+    for charge in charges:
+        meter, receipt = charge.meter, charge.receipt
+        if isinstance(meter, Mark):  # its source is all the receipt that it needs
+            returns.append(Return(charge.key, meter, 1, 0, 0))
+        if receipt is None or not isinstance(meter, _RETURNABLE):
+            continue
+        returns.append(Return(charge.key, meter, charge.cost, receipt, round(after * 1e6)))
+        if not (after and isinstance(meter, Slots)):  # such a slot may yet be freed sooner
+            charge.receipt = None
+    return returns
 
 
 class StorageDown(Exception):

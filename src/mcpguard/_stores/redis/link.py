@@ -3,15 +3,15 @@ during one round trip together in the next, and tells a failing server from our 
 
 import asyncio
 import functools
+import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ..outage import Outage
 from ..protocol import StorageDown, StorageFull
+from ..shared import Outage
 from . import scripts
 from .scripts import Script
-from .ticker import Ticker
 
 MAX_CONNECTIONS = 16
 _CALLS_PER_TRIP = 128
@@ -38,7 +38,7 @@ class Link:
         self._clients, self._cluster = clients, cluster
         self._timeout, self._outage = timeout, outage
         self._loop = asyncio.get_running_loop()
-        self._ticker = Ticker(max(timeout / 50, 0.01))
+        self._ticker = _Ticker(max(timeout / 50, 0.01))
         # Off a Cluster there is one lane, which has a connection to itself.
         self._connections = asyncio.Semaphore(MAX_CONNECTIONS if cluster else MAX_CONNECTIONS - 1)
         self._lanes: dict[bytes, deque[_Queued]] = {}
@@ -175,3 +175,41 @@ def _fail(calls: Iterable[_Queued], error: type[Exception], *why: str) -> None:
     for queued in calls:
         if not queued.reply.done():
             queued.reply.set_exception(error(*why))
+
+
+class _Ticker:
+    """One timer for all of an event loop's round trips, which ticks while any is in flight.
+
+    It measures for how long the loop is too busy, or blocked, to hear an answer. It also sets the
+    deadlines of the trips that it finds, so that most, which end before a tick, need no timer.
+    """
+
+    def __init__(self, interval: float) -> None:
+        self._loop, self._interval = asyncio.get_running_loop(), interval
+        self.trips: dict[asyncio.Timeout, float] = {}
+        self._due: float | None = None
+        self._late = 0.0
+
+    def watch(self, trip: asyncio.Timeout, deadline: float) -> None:
+        """Until it is deleted from `trips`."""
+        self.trips[trip] = deadline
+        if self._due is None:
+            self._set_timer()
+
+    def stalled(self) -> float:
+        """The seconds by which all ticks so far have been late."""
+        if self._due is None:
+            return self._late
+        return self._late + max(0.0, time.monotonic() - self._due)
+
+    def _set_timer(self) -> None:
+        self._due = time.monotonic() + self._interval
+        self._loop.call_later(self._interval, self._tick)
+
+    def _tick(self) -> None:
+        self._late, self._due = self.stalled(), None
+        for trip, deadline in self.trips.items():
+            if trip.when() is None:
+                trip.reschedule(deadline)
+        if self.trips:
+            self._set_timer()

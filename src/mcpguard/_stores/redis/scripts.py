@@ -7,7 +7,7 @@ from importlib.resources import files
 
 from ..meters import Mark, Slots, Unmarked
 from ..packing import spelt
-from ..returns import Return
+from ..protocol import Return
 
 
 class Script:

@@ -9,14 +9,19 @@ from typing import Any
 from limits.aio.storage import RedisStorage
 
 from ..._values import PolicyError
-from ..keys import hashed, namespace
-from ..leases import Leases
 from ..meters import Balance, Bucket, Mark, Meter, Quota, Slots, Unmarked, ages, new_holder
-from ..outage import Outage
-from ..packing import unpack
-from ..protocol import Charge, Claim, Shortfall, fall_short
-from ..returns import Return, finish_quietly, redeem
-from ..tickets import MAX_TICKETS, TICKETS_PER_CALLER
+from ..packing import hashed, namespace, unpack
+from ..protocol import (
+    MAX_TICKETS,
+    TICKETS_PER_CALLER,
+    Charge,
+    Claim,
+    Return,
+    Shortfall,
+    fall_short,
+    redeem,
+)
+from ..shared import Leases, Outage, finish_quietly
 from . import scripts
 from .connect import clients_of, open_storage
 from .link import Link

@@ -14,12 +14,20 @@ from typing import TypeVar
 
 import anyio
 
-from ..keys import hashed, namespace
-from ..leases import Leases
 from ..meters import Balance, Held, Meter, Slots, State, ages
-from ..outage import Outage
-from ..protocol import Charge, Claim, Shortfall, StorageDown, StorageFull, fall_short, settled
-from ..returns import Return, finish_quietly, log_loss, redeem
+from ..packing import hashed, namespace
+from ..protocol import (
+    Charge,
+    Claim,
+    Return,
+    Shortfall,
+    StorageDown,
+    StorageFull,
+    fall_short,
+    redeem,
+    settled,
+)
+from ..shared import Leases, Outage, finish_quietly, log_loss
 from .database import Database, Locked, path_of
 from .tables import Tables
 

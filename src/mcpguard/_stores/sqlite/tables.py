@@ -4,11 +4,9 @@ import sqlite3
 import time
 from typing import Any
 
-from ..keys import hashed
 from ..meters import State, idle_at
-from ..packing import pack, unpack
-from ..protocol import Claim
-from ..tickets import MAX_TICKETS, TICKETS_PER_CALLER
+from ..packing import hashed, pack, unpack
+from ..protocol import MAX_TICKETS, TICKETS_PER_CALLER, Claim
 
 _HOUR = 3_600_000_000
 

@@ -3,11 +3,15 @@
 import time
 
 from limits import RateLimitItem, WindowStats
+from limits.aio.storage import RedisStorage
 from limits.aio.strategies import RateLimiter
 
 from .._text import digest
+from .memory import Clock, MemoryStore
 from .meters import Bucket
 from .protocol import Charge, Shortfall, Store
+
+LEASE_SECONDS = 20.0
 
 
 class TokenBucket(RateLimiter):
@@ -58,3 +62,33 @@ class TokenBucket(RateLimiter):
         if len(identifiers) == 1:
             return f"{name}:{identifiers[0]}", meter
         return f"{name}#{digest(*identifiers)}", meter
+
+
+def open_store(
+    storage: str | RedisStorage,
+    *,
+    name: str,
+    shadow: bool,
+    timeout: float,
+    clock: Clock,
+    max_counts: int,
+    on_error: str,
+    lease: float = LEASE_SECONDS,
+) -> Store:
+    """Nothing is opened until first use. `on_error` is only for the log line of an outage."""
+    if storage in ("memory://", "async+memory://"):
+        return MemoryStore(clock, max_counts)
+    from .shared import Outage
+
+    outage = Outage(clock, timeout, on_error)
+    if isinstance(storage, str) and storage.strip().lower().startswith("sqlite:"):
+        from .sqlite.store import SqliteStore  # some builds of Python have no sqlite3
+
+        return SqliteStore(
+            storage, name=name, shadow=shadow, timeout=timeout, outage=outage, lease=lease
+        )
+    from .redis.store import RedisStore
+
+    return RedisStore(
+        storage, name=name, shadow=shadow, timeout=timeout, outage=outage, lease=lease
+    )

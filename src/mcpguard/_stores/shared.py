@@ -1,0 +1,142 @@
+"""What the SQLite and Redis stores both need because their storage is outside this process: a
+record of whether it is failing, and leases that free the slots of a process that has died."""
+
+import os
+import re
+import threading
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+import anyio
+import anyio.to_thread
+
+from .._observe.log import log
+from .memory import Clock, fork_safe_lock
+from .meters import Slots
+from .protocol import Return, StorageDown, StorageFull
+
+_RENEWALS_PER_LEASE = 4
+
+PAUSE = 1.0
+"""Seconds between one failed attempt and the next."""
+
+_REPORT_EVERY = 30.0
+
+# An error can go on to quote a client's repr or a rejected command, and either may hold the login.
+_QUOTATION = re.compile(r"<.*|with args.*", re.DOTALL)
+
+
+class Outage:
+    """Remembers that the storage is down, so that calls do not each wait for it or each log it."""
+
+    def __init__(self, clock: Clock, timeout: float, mode: str) -> None:
+        self._clock, self._timeout, self._mode = clock, timeout, mode
+        self.failures = 0
+        self._known = self._trying = False
+        self._failed_at = self._reported_at = 0.0
+
+    def take_turn(self) -> bool:
+        """During an outage, let one attempt through when the pause is over, and fail the others.
+        Returns whether this is such an attempt, whose success ends the outage."""
+        if not self._known:
+            return False
+        age = self._clock() - self._failed_at
+        # After a quiet spell the failure is old news, and no reason to fail anyone.
+        if age < PAUSE or (self._trying and age < 2 * PAUSE + self._timeout):
+            raise StorageDown
+        self._trying = True
+        return True
+
+    def failed(self, error: Exception, **where: Any) -> StorageDown:
+        now = self._failed_at = self._clock()
+        if not self._known or now >= self._reported_at + _REPORT_EVERY:
+            self._reported_at = now
+            cause = f"{type(error).__name__}: {_QUOTATION.sub('', str(error)):.300}".rstrip(":, ")
+            log.error("storage_unavailable", cause=cause, on_storage_error=self._mode, **where)
+        self._known, self._trying = True, False
+        self.failures += 1
+        return StorageDown()
+
+    def ended(self) -> None:
+        if self._known:
+            self._known = False
+            log.warning("storage_recovered")
+
+
+class Leases:
+    """Keeps this process's slots in the storage for as long as their calls run.
+
+    A slot lapses unless it is renewed, so a process that dies gives it up. A thread renews them,
+    because a task would need a nursery under trio, and would stop while a tool blocks the loop.
+    """
+
+    def __init__(self, seconds: float, renew: Callable[[dict[int, bytes]], None]) -> None:
+        """`renew` is called in the thread, with the stored key of each holder."""
+        self.life = round(seconds * 1e6)
+        self._interval, self._renew = seconds / _RENEWALS_PER_LEASE, renew
+        self._lock = fork_safe_lock()
+        self._keys: dict[int, bytes] = {}
+        self._process = os.getpid()
+        self._thread: threading.Thread | None = None
+        self._stop = threading.Event()
+
+    def keep(self, holder: int, key: bytes) -> None:
+        with self._lock:
+            self._leave_parent()
+            if self._thread is None:
+                self._stop = threading.Event()
+                thread = threading.Thread(
+                    target=self._run, args=(self._stop,), name="mcpguard leases", daemon=True
+                )
+                thread.start()
+                self._thread = thread
+            self._keys[holder] = key
+
+    def drop(self, returns: Iterable[Return]) -> None:
+        with self._lock:
+            for each in returns:
+                if isinstance(each.meter, Slots):
+                    self._keys.pop(each.receipt, None)
+
+    async def aclose(self) -> None:
+        """End the thread now, unless a call that is still running needs it."""
+        with self._lock:
+            self._leave_parent()
+            if self._keys or self._thread is None:
+                return
+            thread, self._thread = self._thread, None
+            self._stop.set()
+        await anyio.to_thread.run_sync(thread.join)
+
+    def _leave_parent(self) -> None:
+        """A forked child has no thread, and must not keep its parent's slots alive."""
+        if self._process != os.getpid():
+            self._process, self._keys, self._thread = os.getpid(), {}, None
+
+    def _run(self, stop: threading.Event) -> None:
+        while not stop.wait(self._interval):
+            with self._lock:
+                if stop.is_set():
+                    return
+                keys = dict(self._keys)
+                if not keys:
+                    self._thread = None
+                    return
+            try:
+                self._renew(keys)
+            except Exception as error:  # the next turn may succeed, before the leases lapse
+                log.warning("slots_not_renewed", cause=type(error).__name__)
+
+
+async def finish_quietly(giving_back: Awaitable[None]) -> None:
+    """A call that was cancelled still frees its slots, and one that has ended cannot be refused."""
+    with anyio.CancelScope(shield=True):
+        try:
+            await giving_back
+        except (StorageDown, StorageFull) as error:
+            log_loss(error)
+
+
+def log_loss(error: StorageDown | StorageFull) -> None:
+    """The charge stays spent, and a slot lapses with its lease."""
+    log.warning("not_given_back", cause=str(error) or "the storage is failing")
