@@ -7,16 +7,29 @@ UV = .venvs/uv/bin/uv
 SUITE = build/conformance/node_modules/.bin/conformance
 SDK_SOURCE = build/conformance/mcp-2.4.1
 
-export MCP_SERVER_TIME = $(CURDIR)/.venvs/time-server/bin/mcp-server-time
+# Many tests wait for a server or a timer, so one worker more than there are cores is quicker.
+WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 8))')
+PYTEST = .venvs/$(MCP)/bin/python $(RUN) pytest -q -n $(WORKERS) --dist worksteal
 
-.PHONY: demo test test-frameworks test-install conformance lint bench bench-quick bench-docs soak dojo
+export MCP_SERVER_TIME = $(CURDIR)/.venvs/time-server/bin/mcp-server-time
+# The tests start hundreds of processes. Without .pyc files, each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-all test-sdk test-frameworks test-install conformance lint
+.PHONY: bench bench-quick bench-docs soak dojo
 .PRECIOUS: .venvs/%/ready
 
 demo: .venvs/demo/ready
 	@.venvs/demo/bin/python examples/runaway_agent.py
 
 test: .venvs/$(MCP)/ready .venvs/time-server/ready
-	.venvs/$(MCP)/bin/python $(RUN) pytest -q $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-all: .venvs/$(MCP)/ready .venvs/time-server/ready
+	$(PYTEST) $(ARGS)
+
+test-sdk: .venvs/$(MCP)/ready .venvs/time-server/ready
+	$(PYTEST) -m sdk $(ARGS)
 
 test-frameworks: $(FRAMEWORKS:%=test-framework-%)
 

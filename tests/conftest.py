@@ -1,4 +1,7 @@
+import functools
+import gc
 import json
+import re
 
 import pytest
 from click.testing import CliRunner
@@ -6,13 +9,35 @@ from hypothesis import settings
 
 from mcpguard import Guard
 from mcpguard._cli import main
-from support import Clock
+from support import ROOT, Clock
 
 pytest.register_assert_rewrite("endings")
-pytest_plugins = ["redis_servers"]
+pytest_plugins = ["isolation", "redis_servers"]
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+# An import of the SDK or of a helper that is built on it, or a test for the SDK's version.
+_USES_THE_SDK = re.compile(
+    r"\b(from|import) (mcp|fastmcp|adapters|calls|endings|peers|ways)\b|\bMCP2\b|\bneeds_mcp1\b"
+)
+
+
+@functools.cache
+def touches_the_sdk(path):
+    return path.is_relative_to(ROOT / "tests/adapters") or _USES_THE_SDK.search(path.read_text())
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if touches_the_sdk(item.path):
+            item.add_marker(pytest.mark.sdk)
+
+
+def pytest_collection_finish():
+    # What has been collected lives to the end, so the garbage collector need not look at it again.
+    gc.freeze()
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ import time
 import pytest
 
 # Below the ports that a kernel picks by itself, so that no connection takes one before a server
-# binds it or while that server is down. Shuffled, so that two test runs can share a machine.
+# binds it or while that server is down. Shuffled, so that two workers seldom try the same one.
 _UNUSED_PORTS = random.SystemRandom().sample(range(10_000, 16_000), 6_000)
 
 
@@ -32,11 +32,17 @@ def pytest_collection_modifyitems(items):
 
 
 def free_port():
-    """A port on which nothing listens, and that no earlier call has returned."""
+    """A port on which nothing listens, and that no other call returns while this process lives.
+
+    Holding the UDP port of the same number tells other workers and test runs that it is taken.
+    """
     while True:
-        port = _UNUSED_PORTS.pop()
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            return port
+        address = "127.0.0.1", _UNUSED_PORTS.pop()
+        with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as claim:
+            claim.bind(address)
+            socket.create_server(address).close()
+            claim.detach()
+            return address[1]
 
 
 def wait_until(condition, seconds=30):

@@ -141,7 +141,7 @@ async def test_it_refuses_where_it_cannot_ask(terminal, where):
     launcher = [AT_TERMINAL, terminal.path] if where == "background job" else []
     command = [sys.executable, *launcher, "-c", BACKGROUND_CALL]
     with anyio.fail_after(60):
-        done = await anyio.run_process(command, env=ENV, start_new_session=True)
+        done = await anyio.run_process(command, env=os.environ | ENV, start_new_session=True)
     assert done.stdout == b"approval_unavailable\n"
     assert (b"background job" if launcher else b"No such device") in done.stderr
     assert not terminal.has_more()
