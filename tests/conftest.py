@@ -1,3 +1,4 @@
+import asyncio
 import functools
 import gc
 import json
@@ -43,6 +44,21 @@ def pytest_collection_finish():
 @pytest.fixture
 def clock():
     return Clock()
+
+
+@pytest.fixture
+async def jump(monkeypatch):
+    """Moves the event loop's clock forward, so that a time-out passes without a wait."""
+    loop, jumps = asyncio.get_running_loop(), []
+    real = loop.time
+    monkeypatch.setattr(loop, "time", lambda: real() + sum(jumps))
+
+    async def forward(seconds):
+        await asyncio.sleep(0.01)
+        jumps.append(seconds)
+        await asyncio.sleep(0.01)
+
+    return forward
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The table of `endings.py`, in this process. The gateway and the frameworks run it too."""
 
+import asyncio
 import contextlib
 import functools
 import json
@@ -115,11 +116,21 @@ if MCP2:
 
 @endings.each_case
 @pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
-async def test_the_table(way, case, events):
-    guard, ran = Guard(audit=events.append), []
-    async with way(guard, case.rule, endings.make_act(ran.append)) as call:
+async def test_a_call_ends_alike_on_every_way_in(way, case, events, jump):
+    guard, ran, jumps = Guard(audit=events.append), [], []
+    timed = case is endings.CASES["time_limit"]
+    # Here the limit can be a long one, since the loop's clock is moved once the tool has started.
+    rule = (lambda verbs: verbs.time_limit(20)) if timed else case.rule
+
+    def log(entry):
+        ran.append(entry)
+        if timed and entry == "hang":
+            jumps.append(asyncio.create_task(jump(20)))
+
+    async with way(guard, rule, endings.make_act(log)) as call:
         crowd = functools.partial(endings.occupied, guard)
         await endings.check(case, call, lambda: ran, lambda: events, crowd)
+    await asyncio.gather(*jumps)
 
 
 @endings.each_case

@@ -15,7 +15,7 @@ from support import MCP2, ROOT, needs_mcp2
 SOURCES = sorted((ROOT / "src/mcpguard/_adapters").rglob("*.py"))
 PRIVATE = re.compile(r"_[a-z]\w*")
 PROVIDERS = "fastmcp.server.providers"
-ON_THE_WIRE = {"_meta"}
+NOT_PRIVATE = {"_meta", "_make"}  # a key of the protocol, and a documented method of named tuples
 
 
 def rename(monkeypatch, kind, name):
@@ -75,7 +75,7 @@ def texts(node):
 
 
 def test_every_private_name_that_an_adapter_uses_is_checked_at_wrap():
-    used, checked = {}, set(ON_THE_WIRE)
+    used, checked = {}, set(NOT_PRIVATE)
     for source in SOURCES:
         tree = ast.parse(source.read_text())
         names = texts(tree)  # for getattr and vars

@@ -109,6 +109,7 @@ def work(storage, path, seed):
 @pytest.mark.parametrize(
     "storage", ["sqlite", pytest.param("redis", marks=pytest.mark.redis)], indirect=True
 )
+@pytest.mark.slow
 def test_in_processes_of_which_some_are_killed(storage, tmp_path, monkeypatch):
     shorter = functools.partial(mcpguard._guard.open_store, lease=LEASE)
     monkeypatch.setattr(mcpguard._guard, "open_store", shorter)

@@ -157,7 +157,10 @@ def policy(default, allowed, rules, sections):
         {r[:2] if r.verb == "require_approval" else i: r for i, r in enumerate(rules)}.values()
     )
     named = [rule.target for rule in rules if rule.target in TOOLS and rule.verb != "hide"]
-    rules += [Rule(target, "allow") for target in [allowed, *named]] + sections
+    # An entry has one action, so a file cannot both allow and deny the same pattern.
+    denied = any(rule[:2] == (allowed, "deny") for rule in rules)
+    rules += [Rule(target, "allow") for target in (named if denied else [allowed, *named])]
+    rules += sections
     return default, [rule for rule in rules if rule.verb != "allow" or default == "deny"]
 
 

@@ -147,6 +147,7 @@ async def test_it_refuses_where_it_cannot_ask(terminal, where):
     assert not terminal.has_more()
 
 
+@pytest.mark.slow
 async def test_the_homelab_agent(terminal, tmp_path):
     command = [sys.executable, AT_TERMINAL, terminal.path, EXAMPLES / "homelab/agent.py"]
     options = {"cwd": tmp_path, "stdin": subprocess.DEVNULL, "start_new_session": True}

@@ -2,6 +2,7 @@ import re
 import subprocess
 import sys
 
+import pytest
 from mcp import StdioServerParameters
 
 from peers import connect, text
@@ -12,6 +13,7 @@ pytestmark = needs_mcp2
 EXAMPLES = ROOT / "examples"
 
 
+@pytest.mark.slow
 def test_the_demo_fits_one_screen_and_shows_what_got_through(tmp_path):
     command = [sys.executable, EXAMPLES / "runaway_agent.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)

@@ -79,14 +79,16 @@ async def test_on_a_server_a_cancelled_call_frees_its_slot(guard, era):
 
 @peers.each_era
 @pytest.mark.parametrize("by", ["the caller", "the guard"])
-async def test_on_a_client_it_is_kept_for_thirty_seconds(guard, clock, era, by):
-    guard.tools("act").max_in_flight(1).time_limit(600 if by == "the caller" else 0.5)
+async def test_on_a_client_it_is_kept_for_thirty_seconds(guard, clock, jump, era, by):
+    guard.tools("act").max_in_flight(1).time_limit(600 if by == "the caller" else 20)
     server, ran = lab()
     async with peers.guarded(guard, server, "client", era) as peer:
         first = asyncio.create_task(peer.call("act", do="hang"))
         await until(lambda: ran)
         if by == "the caller":
             first.cancel()
+        else:
+            await jump(20)
         await asyncio.wait([first])
         await until(lambda: "cancelled" in ran)
         await asyncio.sleep(0.05)
@@ -120,7 +122,7 @@ async def test_an_outer_guard_has_the_right_request_cancelled(guard):
 
 @pytest.mark.parametrize("by", ["the caller", "the guard"])
 @pytest.mark.parametrize("way", ["decorator", "server", "both"])
-async def test_a_thread_keeps_its_slot_until_it_ends(guard, way, by):
+async def test_a_thread_keeps_its_slot_until_it_ends(guard, jump, way, by):
     if way == "server" and not MCP2:
         pytest.skip("a server of 1.x runs such a function on the event loop")
     started, may_end = threading.Event(), threading.Event()
@@ -132,7 +134,7 @@ async def test_a_thread_keeps_its_slot_until_it_ends(guard, way, by):
 
     guard.tools("act").max_in_flight(1)
     if by == "the guard":
-        guard.tools("act").time_limit(0.5)
+        guard.tools("act").time_limit(20)
     call = act if way == "server" else guard.protect()(act)
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(may_end.set)
@@ -145,6 +147,8 @@ async def test_a_thread_keeps_its_slot_until_it_ends(guard, way, by):
         await until(started.is_set)
         if by == "the caller":
             task.cancel()
+        else:
+            await jump(20)
         await asyncio.gather(task, return_exceptions=True)
         assert await is_full(guard)
         may_end.set()

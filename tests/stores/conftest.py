@@ -137,21 +137,6 @@ def codes():
 
 
 @pytest.fixture
-async def jump(monkeypatch):
-    """Moves the event loop's clock forward, so that a time-out passes without a wait."""
-    loop, jumps = asyncio.get_running_loop(), []
-    real = loop.time
-    monkeypatch.setattr(loop, "time", lambda: real() + sum(jumps))
-
-    async def forward(seconds):
-        await asyncio.sleep(0.01)
-        jumps.append(seconds)
-        await asyncio.sleep(0.01)
-
-    return forward
-
-
-@pytest.fixture
 def promptly():
     """Awaits a call that must not wait for any time-out."""
     return lambda call: asyncio.wait_for(call, 10)

@@ -122,6 +122,7 @@ def test_a_forked_child_keeps_its_own_slot_and_not_its_parents(url):
         os.kill(child, signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_workers_that_are_killed_at_random_never_exceed_the_cap_or_keep_a_slot(url):
     rng, cap, places = random.Random(0), 2, 4
     inside, most, calls = (FORK.RawArray("i", places) for _ in range(3))

@@ -81,6 +81,7 @@ async def test_it_starts_no_task():
     assert asyncio.all_tasks() == before
 
 
+@pytest.mark.slow
 def test_refilled_buckets_are_given_back_and_a_drained_one_is_kept(clock, held):
     counts, daily = MemoryStore(clock, 1_000_000), Bucket(1, 86_400 * SECOND, 1)
     brief = Bucket(10, 60 * SECOND, 10)

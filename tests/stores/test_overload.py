@@ -15,6 +15,7 @@ def url(request, redis_program):
 
 
 @pytest.mark.parametrize("mode", ["allow", "local"])
+@pytest.mark.slow
 async def test_a_flood_admits_no_more_than_the_quota(url, make_guard, codes, logged, mode):
     guard = make_guard(url, on_storage_error=mode, storage_timeout=0.5)
     guard.tools("reboot").quota(100, "day")

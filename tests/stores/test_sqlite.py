@@ -84,6 +84,7 @@ def test_counts_outlive_a_process_that_is_killed(sqlite_url):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow
 def test_a_kill_at_any_moment_loses_no_charge_and_leaves_a_sound_file(
     sqlite_url, sqlite_file, seed
 ):

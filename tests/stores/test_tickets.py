@@ -19,6 +19,7 @@ async def test_a_late_ticket_is_told_from_a_forged_one(store):
     assert [await store.claim("t"), await store.claim("t")] == ["expired", "unknown"]
 
 
+@pytest.mark.slow
 async def test_the_oldest_ticket_is_dropped_when_there_are_too_many(store):
     for number in range(MAX_TICKETS + 1):
         await store.issue(str(number), 300 + number)

@@ -79,6 +79,7 @@ def collected():
 
 # When a Cluster changes, redis-py 7 leaves its old connections to the garbage collector.
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.slow
 async def test_a_cluster_is_followed_through_a_hung_shard_and_a_restart(
     collected, start_redis, clock, settled
 ):
@@ -113,6 +114,7 @@ def watched(start_redis):
     return master, replica, sentinel
 
 
+@pytest.mark.slow
 async def test_a_sentinel_failover_from_a_hung_master_keeps_the_counts(
     watched, start_redis, make_guard, clock, settled
 ):

@@ -9,6 +9,7 @@ from support import ROOT, needs_mcp2
 
 
 @needs_mcp2
+@pytest.mark.slow
 def test_users_code_keeps_its_types_and_a_misspelling_is_an_error():
     mypy = pytest.importorskip("mypy.api")
     sample = Path(__file__).with_name("api.py")

@@ -14,8 +14,8 @@ from rules.history.calls import MISSING, REFUNDED, SNAPSHOT, call
 DOWN = "storage_unavailable"
 READ = After("read", "day", same="args.to", same_from="result.from")
 
-WORKER = """
-import asyncio, json, sys
+WORKERS = """
+import asyncio, json, multiprocessing, sys
 from mcpguard import After, Guard, PolicyViolation
 
 async def main(storage, tool, times):
@@ -28,14 +28,20 @@ async def main(storage, tool, times):
                 raise OSError
             return arguments["order"]
 
-        print("ready", flush=True)
-        sys.stdin.readline()
+        all_ready.wait(60)
         calls = [guard.call(tool, {"order": n % 4}, run) for n in range(int(times))]
         ends = await asyncio.gather(*calls, return_exceptions=True)
         refusals = {end.decision.code for end in ends if isinstance(end, PolicyViolation)}
-        print(json.dumps([[end for end in ends if isinstance(end, int)], list(refusals)]))
+        return [end for end in ends if isinstance(end, int)], list(refusals)
 
-asyncio.run(main(*sys.argv[1:]))
+def work(_):
+    return asyncio.run(main(*sys.argv[2:]))
+
+# The workers are forked, so that the package is imported only once.
+count, fork = int(sys.argv[1]), multiprocessing.get_context("fork")
+all_ready = fork.Barrier(count)
+with fork.Pool(count) as pool:
+    print(json.dumps(pool.map(work, range(count), chunksize=1)))
 """
 
 
@@ -50,14 +56,8 @@ def storage(request, tmp_path):
 
 def in_processes(count, storage, tool, times):
     """The orders for which the tool succeeded, and the codes of the refusals."""
-    command = [sys.executable, "-c", WORKER, storage, tool, str(times)]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with contextlib.ExitStack() as stack:
-        workers = [stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(count)]
-        assert [worker.stdout.readline() for worker in workers] == ["ready\n"] * count
-        for worker in workers:
-            worker.stdin.close()
-        reports = [json.loads(worker.stdout.read()) for worker in workers]
+    command = [sys.executable, "-c", WORKERS, str(count), storage, tool, str(times)]
+    reports = json.loads(subprocess.check_output(command))
     return sorted(n for ran, _ in reports for n in ran), {c for _, codes in reports for c in codes}
 
 
@@ -139,7 +139,8 @@ async def test_a_result_that_an_outage_kept_from_being_recorded_matches_every_va
     breakable, logged
 ):
     storage, outage = breakable
-    async with Guard(storage=storage, storage_timeout=3) as guard, Guard(storage=storage) as other:
+    other = Guard(storage=storage, storage_timeout=30)
+    async with Guard(storage=storage, storage_timeout=3) as guard, other:
         for each in guard, other:
             each.tools("send").deny_if(READ)
         with contextlib.ExitStack() as stack:
