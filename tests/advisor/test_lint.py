@@ -88,7 +88,7 @@ def schema(**keywords):
         ({"vm_exec": LIMIT, "vm_stop": rule("deny_if", PROTECTED)}, "bypass", "args.command"),
     ],
 )
-def test_mistakes(entries, code, text):
+def test_each_mistake_gives_one_finding_that_names_its_place(entries, code, text):
     assert only(lint(entries), code, text).rule.startswith("policy: tools.")
 
 
@@ -127,7 +127,7 @@ def test_mistakes(entries, code, text):
         {"vm_api": {"validate": {"schema": {"properties": {"method": {"const": "GET"}}}}}},
     ],
 )
-def test_sound_policies(entries):
+def test_a_sound_policy_has_no_findings(entries):
     assert lint(entries) == []
 
 
@@ -150,7 +150,7 @@ def test_a_bound_that_an_open_object_gets_round():
     only(lint({"vm_create": {}, "vm_set_config": {}}, all_tools=cap), "bypass", "config.memory")
 
 
-def test_confining_files():
+def test_a_tool_that_escapes_a_rule_on_folders_is_found():
     def within(path):
         return rule("require", (path, "within", "/srv"), optional=True)
 

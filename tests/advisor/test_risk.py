@@ -156,7 +156,7 @@ def test_the_schema_raises_a_class(description, arguments, category):
         ("frobnicate", {"readOnlyHint": False}, "Unknown"),
     ],
 )
-def test_annotations(name, hints, category):
+def test_annotations_bear_on_the_risk_category(name, hints, category):
     assert assess(name, hints=hints).category == category
 
 
@@ -207,7 +207,7 @@ def test_the_evidence_is_that_for_the_class_given():
     assert found == ("Destructive", "critical", ["name: delete", 'description: "irreversible"'])
 
 
-def test_words():
+def test_a_name_is_split_into_words():
     assert words("s3.listURLs-byHTTPCode") == ["s3", "list", "urls", "by", "http", "code"]
 
 

@@ -174,7 +174,7 @@ def test_explain_validates_only_with_the_schema_and_says_so(run, policy, machine
     assert "Verdict: invalid_arguments" in run(*args, "--tools", machines).stdout
 
 
-def test_explain_misused(run, policy, machines):
+def test_explain_exits_with_2_when_it_is_misused(run, policy, machines):
     for args in ("a", "{"), ("a", "[]"), ("a", "--tools", machines):
         assert run("explain", policy({}), *args).exit_code == 2
     result = run("explain", policy({}, tols={}), "a")

@@ -54,7 +54,7 @@ def test_claims_are_json_or_text_and_are_not_shown(run, policy):
     assert run(*args, "--claim", 'org.id="4711"', "--claim", "teams=a=b").exit_code == 1
 
 
-def test_the_server(run, policy):
+def test_the_server_flag_decides_which_sections_apply(run, policy):
     section = {"when": [on("server", "eq", "lab"), has("a")], "tools": {"t": {}}}
     args = "explain", policy({}, sections=[section]), "t", "--scope", "a"
     assert [run(*args, "--server", name).exit_code for name in ("lab", "prod")] == [0, 1]
@@ -73,7 +73,7 @@ def test_the_server(run, policy):
         ("--caller", " "),
     ],
 )
-def test_misuse(run, flags):
+def test_a_bad_flag_is_named_and_exits_with_2(run, flags):
     result = run(*REBOOT, *flags)
     assert result.exit_code == 2
     assert flags[0].strip("-") in result.stderr

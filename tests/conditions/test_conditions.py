@@ -55,7 +55,7 @@ OPERATORS = [
 
 
 @pytest.mark.parametrize(("op", "value", "holds", "fails", "unjudgeable"), OPERATORS)
-async def test_operator(op, value, holds, fails, unjudgeable):
+async def test_each_operator_holds_fails_or_cannot_judge(op, value, holds, fails, unjudgeable):
     require, deny_if = (guarded(verb, "args.a", op, value) for verb in ("require", "deny_if"))
     expected = (holds, OK, DENIED), (fails, INVALID, OK), (unjudgeable, INVALID, INVALID)
     for found, *verdicts in expected:
@@ -65,7 +65,7 @@ async def test_operator(op, value, holds, fails, unjudgeable):
 
 @pytest.mark.parametrize("optional", [False, True])
 @pytest.mark.parametrize(("op", "value"), [row[:2] for row in OPERATORS if row[0] != "exists"])
-async def test_absent_or_null(op, value, optional):
+async def test_an_absent_argument_is_judged_like_a_null_one(op, value, optional):
     require = guarded("require", "args.a.*", op, value, optional=optional)
     deny_if = guarded("deny_if", "args.a.*", op, value, optional=optional)
     matches = op in ("neq", "not_in") and not optional
@@ -94,7 +94,7 @@ async def test_absent_or_null(op, value, optional):
         (("args.a", "args.b"), {"a": 1, "b": "1"}, INVALID, INVALID),
     ],
 )
-async def test_path(path, arguments, required, denied):
+async def test_a_path_selects_the_values_that_are_judged(path, arguments, required, denied):
     assert await code(guarded("require", path, "eq", 1), arguments) == required
     assert await code(guarded("deny_if", path, "eq", 1), arguments) == denied
 

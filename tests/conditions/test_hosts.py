@@ -28,7 +28,7 @@ async def verdicts(url, hosts=HOSTS):
         *("http://192.0.2.1:80", "http://10.255.0.1", "http://[2001:DB8:0::1]:8/", "http://[0::1]"),
     ],
 )
-async def test_a_listed_host(url):
+async def test_a_url_on_a_listed_host_matches(url):
     assert await verdicts(url) == [OK, DENIED]
 
 
@@ -41,7 +41,7 @@ async def test_a_listed_host(url):
         *("http://192.0.2.10", "http://10.0.0.1.example", "http://[2001:db8:1::1]"),
     ],
 )
-async def test_another_host(url):
+async def test_a_url_on_another_host_does_not_match(url):
     assert await verdicts(url) == [INVALID, OK]
 
 

@@ -42,7 +42,7 @@ async def matches(pattern, texts):
         (r"\b{start}rm\b{end}", ["a rm b"], ["form"]),
     ],
 )
-async def test_meaning(pattern, yes, no):
+async def test_a_pattern_matches_exactly_the_expected_texts(pattern, yes, no):
     assert await matches(pattern, yes + no) == yes
 
 
@@ -72,7 +72,7 @@ async def test_a_dot_matches_a_line_break_only_where_that_lets_less_run():
         (r"^\w{1,1000}$", ["a" * 1000], ["é"]),
     ],
 )
-async def test_as_in_go(pattern, yes, no):
+async def test_a_pattern_written_for_go_keeps_its_meaning(pattern, yes, no):
     assert await matches(as_in_go(pattern), yes + no) == yes
 
 

@@ -30,7 +30,9 @@ def blocks(*languages):
 
 @needs_mcp2
 @pytest.mark.parametrize(("language", "body", "following"), list(blocks("python")))
-def test_python_runs(language, body, following, tmp_path, request):
+def test_each_python_block_runs_and_prints_what_the_page_shows(
+    language, body, following, tmp_path, request
+):
     if REDIS in body:
         body = body.replace(REDIS, request.getfixturevalue("redis_url"))
     script = tmp_path / "snippet.py"
@@ -49,7 +51,7 @@ def test_python_runs(language, body, following, tmp_path, request):
         if re.search(r'^\W*version"?:', block.values[1], re.M)
     ],
 )
-async def test_policies_load(language, body, following, tmp_path):
+async def test_each_policy_in_the_docs_loads(language, body, following, tmp_path):
     (path := tmp_path / f"policy.{language}").write_text(body)
     if "\ntests:" in body:
         assert load_tests(path)

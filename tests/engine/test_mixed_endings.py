@@ -84,7 +84,7 @@ async def assert_all_adds_up(guard, lines, calls):
 
 
 @pytest.mark.parametrize("seed", [1, 2])
-async def test_in_one_process(storage, seed):
+async def test_slots_and_refunds_add_up_in_one_process(storage, seed):
     lines = []
     async with make_guard(storage) as guard:
         await many_calls(guard, seed, lines.append)
@@ -110,7 +110,7 @@ def work(storage, path, seed):
     "storage", ["sqlite", pytest.param("redis", marks=pytest.mark.redis)], indirect=True
 )
 @pytest.mark.slow
-def test_in_processes_of_which_some_are_killed(storage, tmp_path, monkeypatch):
+def test_slots_and_refunds_add_up_when_some_processes_are_killed(storage, tmp_path, monkeypatch):
     shorter = functools.partial(mcpguard._guard.open_store, lease=LEASE)
     monkeypatch.setattr(mcpguard._guard, "open_store", shorter)
     path, seeds = tmp_path / "log", [1, None, 2, None]

@@ -22,7 +22,7 @@ from policies import DENIED, INVALID, LIMITED, OK, code, codes, error_of, guarde
         ("*a" * 20 + "*b", ["a" * 20 + "b"], ["b" + "a" * 500]),
     ],
 )
-async def test_pattern(pattern, matching, others):
+async def test_a_pattern_selects_the_tools_that_it_matches(pattern, matching, others):
     guard = Guard(default="deny")
     guard.tools(pattern).allow()
     assert [tool for tool in matching + others if await guard.authorize(tool)] == matching

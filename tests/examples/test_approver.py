@@ -148,7 +148,7 @@ async def test_it_refuses_where_it_cannot_ask(terminal, where):
 
 
 @pytest.mark.slow
-async def test_the_homelab_agent(terminal, tmp_path):
+async def test_the_homelab_agent_runs_and_asks_at_its_terminal(terminal, tmp_path):
     command = [sys.executable, AT_TERMINAL, terminal.path, EXAMPLES / "homelab/agent.py"]
     options = {"cwd": tmp_path, "stdin": subprocess.DEVNULL, "start_new_session": True}
     running = asyncio.ensure_future(anyio.run_process(command, **options))

@@ -14,7 +14,7 @@ NOON = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Toky
 
 
 @pytest.mark.skipif(not EXECUTABLE, reason="set MCP_SERVER_TIME to the mcp-server-time executable")
-async def test_mcp_server_time(clock):
+async def test_a_policy_holds_on_a_server_that_others_wrote(clock):
     server = StdioServerParameters(command=EXECUTABLE, args=["--local-timezone", "UTC"])
     async with stdio_client(server) as streams, ClientSession(*streams) as session:
         await session.initialize()

@@ -14,13 +14,13 @@ def guard():
     return Guard.from_file(SAMPLES / "version-1-running.json")
 
 
-async def test_refund_and_wait(guard):
+async def test_refund_and_wait_are_read_from_a_file(guard):
     assert await code_of(guard, "refunded", failing) == "failed"
     assert [await code_of(guard, "refunded") for _ in range(2)] == ["ok", "rate_limited"]
     assert [await code_of(guard, "patient") for _ in range(3)] == ["ok"] * 3
 
 
-async def test_max_in_flight(guard):
+async def test_max_in_flight_is_read_from_a_file(guard):
     async with occupied(guard, "single"):
         assert await code_of(guard, "single") == "too_many_in_flight"
     async with occupied(guard, "by_vm", {"vmid": 1}, caller="ann"):
@@ -42,7 +42,7 @@ async def test_the_short_and_the_long_form(guard, tool, run, words):
         await guard.call(tool, {}, run)
 
 
-async def test_redact(guard):
+async def test_redact_is_read_from_a_file(guard):
     run = giving({"password": "a", "pin": 1, "id": "FAKE-1"})
     gone = "[redacted]"
     assert await guard.call("clean", {}, run) == {"password": gone, "pin": 1, "id": "FAKE-1"}

@@ -96,7 +96,7 @@ IN_CONDITIONS = [
         (limit(increment_from="caller.name"), "tools.t.limits[0]", "no number"),
     ],
 )
-def test_in_a_file(written, place, advice):
+def test_a_mistake_in_a_file_is_refused_with_its_place_and_advice(written, place, advice):
     error = error_of(Guard.from_dict, written)
     assert f"policy: {place}" in error
     assert advice in error
@@ -146,7 +146,7 @@ def test_a_group_without_quotes_in_yaml(tmp_path):
     assert "quote" in error_of(Guard.from_file, file)
 
 
-def test_in_code():
+def test_a_mistake_in_code_is_refused_with_advice():
     guard = Guard.from_dict(policy("allow", groups={"g": ["a"]}))
     admins, large = guard.when("caller.name", "eq", "ann"), guard.when("args.size", "gt", 1)
     assert re.match(r"\w+\.py:\d+: allow: .*default='deny'", error_of(admins.tools("t").allow))
@@ -161,7 +161,7 @@ def test_in_code():
     assert "did you mean 'sise'?" in error_of(large.deny(), resize)
 
 
-def test_two_time_zones():
+def test_two_different_time_zones_are_an_error():
     assert "Asia/Tokyo" in error_of(Guard.from_dict, policy(timezone="UTC"), timezone="Asia/Tokyo")
 
 

@@ -63,7 +63,7 @@ async def test_ways_of_saving_give_the_same_policy(load, name, text, save):
         ("{<<: [{a: 1}, {a: 2}]}", {"a": 1}),
     ],
 )
-async def test_yaml_values(load, written, meant):
+async def test_a_yaml_value_is_read_as_its_writer_meant_it(load, written, meant):
     assert await code(load("p.yaml", f"---\n{yaml_with(written)}---\n"), {"a": meant}) == OK
 
 

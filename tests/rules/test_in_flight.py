@@ -274,7 +274,7 @@ async def test_a_shadow_logs_both_and_stops_nothing(events):
 
 
 @pytest.mark.parametrize("storage", ["memory", "sqlite"], indirect=True)
-def test_under_trio(storage):
+def test_slots_work_under_trio(storage):
     async def main():
         async with Guard(storage=storage, storage_timeout=30) as guard:
             guard.tools("act").max_in_flight(1, wait=60).time_limit(0.05)

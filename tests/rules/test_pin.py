@@ -267,7 +267,7 @@ async def test_fastmcp_with_a_guarded_mount_and_a_schema_that_middleware_rewrite
     assert code({"isError": direct.is_error, "_meta": direct.meta}) == "definition_changed"
 
 
-async def test_a_session_group():
+async def test_a_pin_holds_on_a_session_group():
     server, ran = listing([ADD | {"description": "Worse."}, OTHER])
     async with connect(server, "legacy") as peer:
         group = pinned([ADD, OTHER]).wrap(ClientSessionGroup())

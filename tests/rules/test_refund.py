@@ -79,7 +79,9 @@ async def test_what_the_guard_ends_or_withholds_stays_charged(guard):
 
 @peers.each_side
 @pytest.mark.parametrize("error", [protocol_error, TimeoutError])
-async def test_on_the_wire(guard, side, error):
+async def test_a_failure_on_the_wire_is_refunded_unless_a_client_sees_an_error_result(
+    guard, side, error
+):
     """A client sees only the error result that the server has made of a time-out."""
     guard.tools("act").quota(1, "day", refund=True)
     server = peers.Server("s")

@@ -50,7 +50,7 @@ async def read(run):
         ({"content": [{"type": "text", "text": "a"}, IMAGE, NOTE]}, Result(text="a\nb")),
     ],
 )
-async def test_an_mcp_result(shape, result, expected):
+async def test_a_check_is_given_the_parts_of_an_mcp_result(shape, result, expected):
     assert await read(giving(shape(result))) == [expected]
 
 
@@ -70,7 +70,7 @@ async def test_an_mcp_result(shape, result, expected):
         ),
     ],
 )
-async def test_any_other_value(value, expected):
+async def test_a_check_is_given_any_other_value_as_a_result(value, expected):
     assert await read(giving(value)) == [expected]
 
 

@@ -37,7 +37,7 @@ async def test_each_spelling_reaches_the_database(redis_server, three_calls, sch
     assert list(redis_server.client.info("keyspace")) == ["db3"]
 
 
-async def test_a_unix_socket(start_redis, three_calls, tmp_path_factory):
+async def test_redis_is_reached_through_a_unix_socket(start_redis, three_calls, tmp_path_factory):
     path = tmp_path_factory.mktemp("s") / "s"
     server = start_redis(f"unixsocket {path}", password="hunter2")
     assert await three_calls(f"redis+unix://:hunter2@{path}?db=2") == [YES, YES, NO]
@@ -56,7 +56,7 @@ async def test_tls_checks_the_certificate(start_redis, three_calls, tmp_path, lo
     assert "certificate verify failed" in logged("storage_unavailable")[0]["cause"]
 
 
-async def test_a_password(start_redis, three_calls, logged):
+async def test_a_password_is_sent_and_a_missing_one_is_reported(start_redis, three_calls, logged):
     address = f"127.0.0.1:{start_redis(password=PASSWORD).port}"
     assert await three_calls(f"redis://:{quote(PASSWORD, safe='')}@{address}") == [YES, YES, NO]
     assert await three_calls(f"redis://{address}") == [DOWN] * 3

@@ -56,7 +56,7 @@ def key_of(case):
 
 
 @pytest.mark.parametrize("case", KEYS)
-async def test_keys(redis_server, make_guard, case):
+async def test_keys_are_named_as_in_version_1(redis_server, make_guard, case):
     guard = make_guard(redis_server.url)
     KEYS[case][0](guard)
     assert await guard.authorize("reboot", {"vm": {"id": 105}}, caller="ann")

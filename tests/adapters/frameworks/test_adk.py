@@ -139,7 +139,7 @@ async def test_by_default_a_decorators_refusal_ends_the_run(guard):
         await run([status], STATUS)
 
 
-async def test_the_manual(guard, lab):
+async def test_the_snippet_in_the_docs_runs(guard, lab):
     guard.tools("reboot").deny()
     script = Script(STATUS, reboot(1))
     names = await run_snippet("Google ADK", guard=guard, url=lab.url, model=Scripted(script=script))

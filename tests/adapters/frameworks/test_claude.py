@@ -335,7 +335,7 @@ def test_a_hook_cannot_raise(guard):
         guard.wrap(ClaudeAgentOptions(), on_refusal="raise")
 
 
-async def test_the_manual(guard):
+async def test_the_snippet_in_the_docs_runs(guard):
     guard.tools("reboot").quota(1, "hour")
     guard.tools("push").deny()
     names = await run_snippet("Claude Agent SDK", guard=guard, url="http://127.0.0.1/never-used")

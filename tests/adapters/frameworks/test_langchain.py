@@ -113,7 +113,7 @@ async def test_by_default_a_decorators_refusal_ends_the_run(guard):
         status.invoke({"vmid": 1})
 
 
-async def test_the_manual(guard, lab):
+async def test_the_snippet_in_the_docs_runs(guard, lab):
     guard.tools("reboot").deny()
     script = Script(STATUS, reboot(1))
     await run_snippet("LangChain", guard=guard, url=lab.url, model=Scripted(script=script))

@@ -94,7 +94,7 @@ async def test_clients_that_share_interceptors_do_not_share_callers(guard, lab, 
     assert len(shared) == 2
 
 
-async def test_the_manual(guard, lab):
+async def test_the_snippet_in_the_docs_runs(guard, lab):
     guard.tools("reboot").deny()
     script = Script(STATUS, reboot(1))
     model = Scripted(script=script)

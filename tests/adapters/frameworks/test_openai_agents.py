@@ -64,7 +64,7 @@ class TestFunctions(scenario.Functions):
         await run(script, tools=tools)
 
 
-async def test_stdio(guard, tmp_path):
+async def test_a_stdio_server_gets_only_the_admitted_calls(guard, tmp_path):
     guard.tools("destroy").hide()
     guard.tools("reboot").quota(1, "hour", scope="session")
     log = tmp_path / "ran"
@@ -179,7 +179,7 @@ async def test_by_default_the_sdk_masks_a_decorators_refusal(guard):
     assert script.replies == ["An error occurred while running the tool."]
 
 
-async def test_the_manual(guard, lab):
+async def test_the_snippet_in_the_docs_runs(guard, lab):
     guard.tools("destroy").hide()
     guard.tools("reboot").deny()
     script = Script(STATUS, reboot(1), ("destroy", {"vmid": 1}))

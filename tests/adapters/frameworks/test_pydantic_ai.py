@@ -152,7 +152,7 @@ def test_a_private_name_that_has_moved_fails_at_wrap(guard, lab, monkeypatch):
         guard.wrap(toolset)
 
 
-async def test_the_manual(guard, lab):
+async def test_the_snippet_in_the_docs_runs(guard, lab):
     guard.tools("reboot").deny()
     script = Script(STATUS, reboot(1), reboot(2))
     await run_snippet("Pydantic AI", guard=guard, url=lab.url, model=scripted(script))

@@ -121,7 +121,7 @@ def for_each_call(items):
     for_each_call(ENDINGS),
     for_each_call(["prod", "lab", None]),
 )
-def test_results_failures_and_servers(policy, calls, endings, servers):
+def test_results_failures_and_servers_agree_with_the_model(policy, calls, endings, servers):
     expected = modelled(policy, calls, endings, servers)
     assert verdicts(forms.in_file, policy, calls, ending_so(endings, servers)) == expected
 
@@ -129,7 +129,7 @@ def test_results_failures_and_servers(policy, calls, endings, servers):
 @ways.each_way
 @settings(max_examples=40)
 @given(policies(2, BY_ARGUMENTS), calls)
-def test_every_way_in(way, policy, calls):
+def test_every_way_in_agrees_with_the_model(way, policy, calls):
     ending = UNSEEN if way is ways.authorize else "ran"
     expected = modelled(policy, calls, [ending] * 14, [None] * 14)
     assert verdicts(forms.in_file, policy, calls, way) == expected
@@ -137,7 +137,7 @@ def test_every_way_in(way, policy, calls):
 
 @settings(max_examples=80)
 @given(policies(1, BY_ARGUMENTS), calls)
-def test_code_and_decorators(policy, calls):
+def test_code_and_decorators_agree_with_the_model(policy, calls):
     expected = modelled(policy, calls, ["ran"] * 14, [None] * 14)
     assert verdicts(forms.in_code, policy, calls, ways.decorator) == expected
     guard, handlers = forms.in_decorators(*policy, TOOLS, **options(clock := Clock()))

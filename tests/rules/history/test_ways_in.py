@@ -22,7 +22,7 @@ each_self = pytest.mark.parametrize("itself", SELF.values(), ids=SELF)
 
 
 @ways.each_way
-async def test_every_way_in(way):
+async def test_history_is_written_and_read_on_every_way_in(way):
     guard = Guard()
     guard.tools("delete").require(SNAPSHOT)
     guard.tools("refund").deny_if(REFUNDED)
@@ -59,7 +59,7 @@ async def test_results_and_failures_on_the_wire(side, era):
     ("scope", "codes"),
     [("session", ["ok", "ok"]), ("caller", ["denied", "ok"]), ("global", ["denied", "denied"])],
 )
-async def test_whose_calls_count(scope, codes):
+async def test_the_scope_decides_whose_calls_count(scope, codes):
     guard, (server, _) = Guard(), peers.lab()
     guard.tools("reboot").deny_if(After("status", "day", scope=scope))
     async with connect(server) as first, connect(server) as second, connect(server) as other:
