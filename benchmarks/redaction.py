@@ -11,9 +11,11 @@ from .timing import Batch, check, interleave
 _SECRET = "FAKE-4711"
 _PROSE = "The backup of guest 204 on node pve2 ended after 41 seconds, and wrote 3.2 GiB. "
 _RECORD = json.dumps({"vmid": 204, "name": "web", "status": "running", "notes": "a\nb"}) + ", "
+_CODE = "def log_in(user, password: str):\n    return connect(user, password=password)\n"
 _TEXTS = {
     "prose with no match": _PROSE,
     "JSON with no match": _RECORD,
+    "code that names a password in each 2 kB": f"# {_PROSE}\n" * 24 + _CODE,
     "prose with a match in each kB": _PROSE * 12 + _SECRET + " ",
 }
 

@@ -11,23 +11,59 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 MASK = "[masked]"
-_LONGEST_NAME = 512  # characters that are read of a name, which a caller can make any length
-_LABELS = ("name", "Name", "key", "Key")
 
-_SECRET_NAME = re.compile(
-    r"pass(word|wd|phrase|code)|secret|credential|authorization|cookie|bearer"
-    r"|(api|access|private|signing|encryption|license|ssh)_?key"
-    r"|(token(_?value)?|jwt|dsn|connection_?string)$|(^|_)(pass|pwd?|pin|otp|auth)$"
+# The one list of secret names, which the log, the approver and redaction share. These are sources
+# of patterns, so that a program compiles only what it uses. Python and Rust read them alike.
+_KINDS_OF_KEY = (
+    "api|access|private|secret|signing|encryption|license|ssh|tls|client|master|account|auth|app"
 )
-_NAMES_A_SECRET = ("name", "path", "file")  # secret_name says which, and is none itself
+_SECRET_WORDS = (
+    "pass_?(?:word|wd|phrase|code)|secret|credential|authorization|cookie|bearer"
+    f"|(?:{_KINDS_OF_KEY})[_. -]?key"
+)
+_SECRET_ENDINGS = "token|jwt|dsn|dbpass|conn(?:ection)?[_. -]?str(?:ing)?"
+_SECRET_ABBREVIATIONS = "pass|pwd?|pin|otp|auth"  # only as words: `bypass` and `spin` are not
+_QUALIFIERS = (
+    "[0-9]{1,2}|value|string|text|data|hash|base|b64|base64|raw|plain|header"
+    "|confirm|confirmation|old|new|prod|production|staging|dev|test|live"
+)
+SECRET_NAME_ENDING = (
+    f"(?:(?:{_SECRET_WORDS})s?|{_SECRET_ENDINGS}|{_SECRET_ABBREVIATIONS}|(?-i:_KEY))"
+    f"(?:[_.-]?(?:{_QUALIFIERS})){{0,2}}_{{0,2}}"
+)
+"""How every secret name ends, in any case. `is_secret_name` has the last word."""
 
-_USER = r"://[^\s:/?#\\]*:(?!\d*[?#\\])"  # but not a host and port, with an "@" in the query
-_ANY_PASSWORD = re.compile(rf"({_USER})[^\s/]+@")
-# A mask must not hide from a person what they approve, and a shell reads a command into these
-# signs. A bare `$` starts none, so it is masked where the text itself starts with the URL.
-_ENDS_A_URL = r"""\s/?#\\'"`;&|(){}<>"""
-PLAIN_PASSWORD = re.compile(
-    rf"((^[\w+.:-]{{1,40}})?{_USER})(?(2)[^{_ENDS_A_URL}]+|[^{_ENDS_A_URL}$]+)@"
+# Tokens that mark a page of a list, a request or a place in a model's text give no access.
+_HARMLESS_TOKENS = (
+    "pag(?:e|ing|ination)|next|prev(?:ious)?|continu(?:e|ation)|cursor|marker|scroll|sync|delta"
+    "|resum(?:e|ption)|start(?:ing)?|end|forward|backward|progress|idempotency|cancel(?:lation)?"
+    "|bos|eos|pad|unk|sep|cls|mask|stop|first|last|per|input|output|lock|change|creation|request"
+)
+_LONGEST_NAME = 512  # characters that are read of a name, which a caller can make any length
+_LABELS = ("name", "Name", "key", "Key", "ParameterKey")
+VALUE_KEYS = ("value", "Value", "ParameterValue")
+"""The keys whose value is named by a label beside it, as in `{"name": "TOKEN", "value": "x"}`."""
+
+URL_USER = r"://[^\s:/?#\\]*:(?!\d*[?#\\])"
+"""What comes before a URL's password. A host and port, with an `@` in the query, do not match."""
+_ANY_PASSWORD = rf"({URL_USER})[^\s/]+@"
+PLAIN_PASSWORD = rf"""({URL_USER})[^\s/?#\\'"`;&|(){{}}<>$]+@"""
+"""A password in which a shell can read no command. A mask must not hide what a person approves."""
+_WHOLE_URL = rf"(?=\S*+\Z)([\w+.:-]{{1,40}}{URL_USER})([^@/\\]+(?:@[^@/\\?#]*)*)@.*"
+_SHELL_OPERATORS = r"((?:\$\(|[&;|<>()`])+)"
+_WORD_SPLITTERS = frozenset("$%,=")  # as in `rm$IFS*`, and in cmd.exe's `del,*`
+
+# What Python calls printable, though it shows as nothing: Unicode's default-ignorable marks and
+# fillers, and its blank symbols.
+_INVISIBLE = frozenset(
+    map(
+        chr,
+        (
+            *(0x34F, 0x115F, 0x1160, 0x17B4, 0x17B5, 0x2800, 0x3164, 0xFFA0, 0xFFFC),
+            *(0x13441, 0x13442, 0x16FE4, 0x1D159),
+            *(*range(0x180B, 0x1810), *range(0xFE00, 0xFE10), *range(0xE0100, 0xE01F0)),
+        ),
+    )
 )
 
 # Setting up the general encoder costs more than the hash, so the usual parts of a key go round it.
@@ -37,12 +73,15 @@ _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 
 
 def printable(text: str, limit: int | None = None) -> str:
-    """Escape whatever could move a cursor, break a line or reorder text."""
+    """Escape whatever shows as nothing, or could move a cursor, break a line or reorder text."""
     if limit is not None and len(text) > limit:
         text = text[:limit] + "..."
-    if text.isprintable():
+    if text.isprintable() and (text.isascii() or _INVISIBLE.isdisjoint(text)):
         return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return "".join(
+        char if char.isprintable() and char not in _INVISIBLE else ascii(char)[1:-1]
+        for char in text
+    )
 
 
 def digest(*parts: object) -> str:
@@ -88,8 +127,11 @@ def _is_slip(typed: str, name: str) -> bool:
     return len(typed) > 3 and typed_rest[1:] in (name_rest, name_rest[1:])
 
 
-def masked(value: Any, in_url: re.Pattern[str] = _ANY_PASSWORD, depth: int = 64) -> Any:
-    """Copy a value as strict JSON data, without its secrets."""
+def masked(value: Any, in_url: str = _ANY_PASSWORD, depth: int = 64) -> Any:
+    """Copy a value as strict JSON data, without its secrets.
+
+    For a person who is to approve the value, give `PLAIN_PASSWORD` as `in_url`.
+    """
     if value is None or (isinstance(value, int) and value.bit_length() < 4096):
         return value
     if isinstance(value, str):
@@ -109,11 +151,38 @@ def masked(value: Any, in_url: re.Pattern[str] = _ANY_PASSWORD, depth: int = 64)
 
 
 def holds_secret(fields: Mapping[Any, object], key: object) -> bool:
-    """Whether the value under this key is a secret, by its own name or by a label beside it."""
-    if key in ("value", "Value"):
-        # Headers and environments often travel as {"name": "API_KEY", "value": "..."}.
-        return any(_is_secret(fields.get(label)) for label in _LABELS)
-    return _is_secret(key)
+    """Whether the log and the approver mask the value under this key.
+
+    They lose little by masking too much, so a name such as `password_for_db` counts too.
+    """
+    return any(map(_mentions_a_secret, names_of(fields, key)))
+
+
+def names_of(fields: Mapping[Any, object], key: object) -> list[str]:
+    """The names of the value under this key: the key itself, and any label beside it."""
+    given = [key, *map(fields.get, _LABELS)] if key in VALUE_KEYS else [key]
+    names = [name.value if isinstance(name, enum.Enum) else name for name in given]
+    return [name[-_LONGEST_NAME:] for name in names if isinstance(name, str)]
+
+
+@functools.lru_cache(maxsize=1024)
+def is_secret_name(name: str) -> bool:
+    """Whether this is the name of a secret, as `DB_PASS` is and `password_policy` is not."""
+    if name.endswith("--"):
+        return False  # the first or last line of a private key
+    words = snake_case(name)
+    if name.isupper() and re.search(r"(?<!public)(?<!cache)_key\Z", words):
+        return True  # an environment variable that is named after a service, as `STRIPE_KEY` is
+    ending = re.search(rf"{SECRET_NAME_ENDING}\Z", words)
+    if ending is None or re.search(rf"(?:\A|_)(?:next_.*|{_HARMLESS_TOKENS})_?token", words):
+        return False
+    starts_a_word = ending.start() == 0 or words[ending.start() - 1] == "_"
+    return starts_a_word or re.match(f"{_SECRET_WORDS}|{_SECRET_ENDINGS}", ending[0]) is not None
+
+
+def snake_case(name: str) -> str:
+    """The words of a name in lower case, joined by `_`: `X-apiKey` gives `x_api_key`."""
+    return re.sub(r"[\W_]+|(?<=[a-z0-9])(?=[A-Z])", "_", name).lower().strip("_")
 
 
 def embedded_json(text: str) -> dict[str, Any] | list[Any] | None:
@@ -127,20 +196,36 @@ def embedded_json(text: str) -> dict[str, Any] | list[Any] | None:
     return parsed
 
 
-def _masked_text(text: str, in_url: re.Pattern[str], depth: int) -> str:
+def _masked_text(text: str, in_url: str, depth: int) -> str:
     inner = embedded_json(text)
     if inner is not None and (safe := masked(inner, in_url, depth)) != inner:
         return json.dumps(safe, ensure_ascii=False)
-    return in_url.sub(rf"\1{MASK}@", text) if "@" in text else text
+    if "@" not in text:
+        return text
+    if in_url == PLAIN_PASSWORD and (url := re.fullmatch(_WHOLE_URL, text.rstrip())):
+        rest = re.sub(in_url, rf"\1{MASK}@", text[url.end(2) :])
+        return url[1] + _masked_but_for_commands(url[2]) + rest
+    return re.sub(in_url, rf"\1{MASK}@", text)
 
 
-def _is_secret(name: object) -> bool:
-    if isinstance(name, enum.Enum):
-        name = name.value
-    return isinstance(name, str) and _is_secret_name(name[-_LONGEST_NAME:])
+def _masked_but_for_commands(password: str) -> str:
+    """Mask the password of a URL that is a whole value, but show what a shell would run of it.
+
+    The part before the first operator is no command. Nor is the part after the last, which runs on
+    into `@host`. What lies between two operators could be one.
+    """
+    first, *between = re.split(_SHELL_OPERATORS, password)
+    last = between.pop() if between else ""
+    if not _WORD_SPLITTERS.isdisjoint(last):
+        return "".join([first and MASK, *between, last])
+    if len(between) <= 1:
+        return MASK
+    return "".join([first and MASK, *between, last and MASK])
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_secret_name(name: str) -> bool:
-    word = name.lower().replace("-", "_")
-    return bool(_SECRET_NAME.search(word)) and not word.endswith(_NAMES_A_SECRET)
+def _mentions_a_secret(name: str) -> bool:
+    words = snake_case(name)
+    if words.endswith(("name", "path", "file")):  # `secret_name` says which, and is none itself
+        return False
+    return is_secret_name(name) or re.search(_SECRET_WORDS, words) is not None

@@ -1,4 +1,4 @@
-"""Rewrites a regular expression for an engine whose syntax differs from the author's.
+"""Rewrites an author's regular expression for Rust's engine.
 
 Authors write what Python, Go and JavaScript read alike. Rust's engine gives `&&`, `--`, `~~`, `[`
 in a class, `\\<` and `{` meanings of its own, so each of these is spelt out as the literal it is.
@@ -45,11 +45,11 @@ COMMON = Dialect({}, {})
 
 
 class Disputed(Exception):
-    """A class that the three languages do not read alike, or do not read at all."""
+    """A class that Python, Go and JavaScript do not read alike, or do not read at all."""
 
 
 def rewrite(pattern: str, dialect: Dialect = COMMON) -> str:
-    """The same pattern, in the syntax that Rust's engine and RE2 share with the three."""
+    """The same pattern, in the syntax of Rust's engine."""
     return "".join(_rewrite_token(token, dialect) for token in tokens(pattern))
 
 

@@ -1,4 +1,8 @@
-"""The `regex` operator: a search in linear time, with Unicode classes."""
+"""Compiles the patterns of a policy, for the `regex` operator and for `redact`.
+
+The engine is Rust's `regex`, which comes with pydantic. It searches in linear time, and its classes
+are Unicode.
+"""
 
 import functools
 import re
@@ -35,10 +39,11 @@ _GO = Dialect(
 
 
 def regex(value: object) -> Comparison:
+    """The `regex` operator, which holds for a string that has a match anywhere."""
     if not isinstance(value, str):
         raise PolicyError("needs a pattern, as a string")
-    within_a_line = _compile(value, flags="")
-    across_lines = _compile(value, flags="(?s)") if "." in tokens(value) else within_a_line
+    within_a_line = compile_pattern(value)
+    across_lines = compile_pattern(value, "(?s)") if "." in tokens(value) else within_a_line
 
     def test(found: object, quantifier: Quantifier, local: bool) -> bool | None:
         if type(found) is not str or has_half_a_pair(found):
@@ -69,19 +74,21 @@ def has_half_a_pair(text: str) -> bool:
 
 
 @functools.lru_cache(maxsize=64)
-def _compile(pattern: str, flags: str) -> Search:
+def compile_pattern(pattern: str, flags: str = "") -> Search:
+    """Compile a pattern as an author writes it, to a test of whether a text has a match."""
     try:
-        return _compile_for_rust(flags + rewrite(pattern))
+        return compile_native(flags + rewrite(pattern))
     except Disputed:
         pass
     except PolicyError as error:
         if _TOO_LARGE in str(error):
             raise
     # What the three languages do not share, such as `[a-z--b]`, has the engine's own meaning.
-    return _compile_for_rust(flags + pattern)
+    return compile_native(flags + pattern)
 
 
-def _compile_for_rust(pattern: str) -> Search:
+def compile_native(pattern: str) -> Search:
+    """Compile a pattern in the engine's own syntax. It finds nothing beside a lone surrogate."""
     try:
         schema = core_schema.str_schema(pattern=pattern, regex_engine="rust-regex")
         return pydantic_core.SchemaValidator(schema).isinstance_python

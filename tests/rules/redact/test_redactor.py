@@ -100,7 +100,7 @@ def test_a_private_key_that_is_cut_short_is_redacted():
 
 @pytest.mark.parametrize("before", ["\x1b[01;32m", "\x1b[K", "%3D"], ids=ascii)
 def test_a_token_is_found_after_an_escape_that_ends_in_a_letter(before):
-    assert Redactor().text(f"key{before}{TOKENS[1]} b") == f"key{R} b"
+    assert Redactor().text(f"key{before}{TOKENS[1]} b") == f"key{before}{R} b"
 
 
 @pytest.mark.parametrize("encode", [lambda data: data, json.dumps])
@@ -155,9 +155,9 @@ def test_what_cannot_be_read_raises(value):
         ({"patterns": [re.compile("a")]}, "must hold strings"),
         ({"patterns": ["a*"]}, "matches empty text"),
         ({"patterns": ["(?=a)b"]}, "cannot use the pattern '(?=a)b'"),
-        ({"patterns": ["a{,3}"]}, "write {0,3}"),
+        ({"patterns": ["a{,3}"]}, "cannot use the pattern"),
         ({"patterns": [r"[\w--a]"]}, "ambiguous"),
-        ({"patterns": [r"\C"]}, "split a character"),
+        ({"patterns": [r"\C"]}, "cannot use the pattern"),
     ],
 )
 def test_what_cannot_work_is_an_error(options, words):

@@ -12,19 +12,22 @@ from typing import NamedTuple
 _CONTENT = r'(?:[^"\\]++|\\.)*+'
 _STRING = rf'"{_CONTENT}"'
 _NUMBER = r"-?[0-9]++(?:\.[0-9]++)?+(?:[eE][+-]?[0-9]++)?+"
+_LONE_STRING = re.compile(rf"\s*+({_STRING})\s*+", re.DOTALL)
 _SCALAR = re.compile(f"{_STRING}|{_NUMBER}", re.DOTALL)
 _STRETCH = re.compile(
     rf"""
     [\[{{] (?: [\[\]{{}},:\s]++ | {_STRING}(?=\s*+[,:\]}}])
              | (?:{_NUMBER}|true|false|null|NaN|-?Infinity)(?=\s*+[,\]}}]) )*+
-    | \A\s*+{_STRING}\s*+\Z
     """,
     re.VERBOSE | re.DOTALL,
 )
-# Tried at every quote, since one stray quote in prose would make the others pair up wrongly.
-_KEY = re.compile(rf'"(?<!\\")(?=({_CONTENT})"\s*+:\s*+())', re.DOTALL)
-_FLAT_VALUE = re.compile(rf'"{_CONTENT}"?|[^\s,\]}}]*+', re.DOTALL)
-_BRACKET_OR_STRING = re.compile(rf'[\[\]{{}}]|"{_CONTENT}"?', re.DOTALL)
+_PART_OF_A_VALUE = re.compile(
+    rf"""
+    (?P<string> "{_CONTENT}"? | '(?:[^'\\]++|\\.)*+'? )
+    | (?P<opening> [(\[{{] ) | (?P<closing> [)\]}}] ) | [,\s]
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 
 _HEX = "[0-9a-fA-F]"
 _SURROGATE_PAIR = rf"u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
@@ -49,13 +52,15 @@ class Stretch(NamedTuple):
     end: int
     scalars: list[Scalar]
 
-
-class Member(NamedTuple):
-    key: str
-    value_start: int
+    def is_all_of(self, text: str) -> bool:
+        return not (text[: self.start].strip() or text[self.end :].strip())
 
 
 def stretches(text: str) -> Iterator[Stretch]:
+    """Each part of the text that reads as JSON and has a string or a number in it."""
+    if string := _LONE_STRING.fullmatch(text):
+        yield Stretch(0, len(text), [Scalar(*string.span(1), is_string=True)])
+        return
     for stretch in _STRETCH.finditer(text):
         matches = _SCALAR.finditer(text, *stretch.span())
         scalars = [Scalar(*match.span(), text[match.start()] == '"') for match in matches]
@@ -63,25 +68,21 @@ def stretches(text: str) -> Iterator[Stretch]:
             yield Stretch(*stretch.span(), scalars)
 
 
-def members(text: str) -> Iterator[Member]:
-    """Each quoted key that a colon follows."""
-    for match in _KEY.finditer(text):
-        yield Member(unescape(match[1]), match.end(2))
-
-
 def end_of_value(text: str, start: int) -> int:
-    """Where the value that starts here ends. One that is never closed ends with the text."""
-    if not text.startswith(("[", "{"), start):
-        flat = _FLAT_VALUE.match(text, start)
-        return flat.end() if flat else start
+    """Where the value that starts here ends, in JSON or as Python prints it.
+
+    A value that is never closed ends with the text.
+    """
     depth = 0
-    for match in _BRACKET_OR_STRING.finditer(text, start):
-        if match.group() in ("[", "{"):
+    for part in _PART_OF_A_VALUE.finditer(text, start):
+        if part.lastgroup == "opening":
             depth += 1
-        elif match.group() in ("]", "}"):
+        elif depth == 0:
+            return part.end() if part.lastgroup == "string" else part.start()
+        elif part.lastgroup == "closing":
             depth -= 1
-        if depth == 0:
-            return match.end()
+            if depth == 0:
+                return part.end()
     return len(text)
 
 

@@ -1,30 +1,38 @@
-"""Replaces secrets with `[redacted]`, and leaves every other character as it was."""
+"""Replaces secrets with `[redacted]`, and leaves every other character as it was.
+
+The other files of this folder find secrets in plain text. This one walks through data, and through
+the JSON inside a text and its layers of escapes, so that what was valid JSON stays valid.
+"""
 
 import bisect
+import functools
+import itertools
 import json
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from ..._conditions.patterns import compile_native
 from ..._conditions.words import shown
 from ..._engine.results import Unreadable
+from ..._text import is_secret_name, names_of
 from ..._values import PolicyError
-from . import defaults as well_known
-from . import json_text, python_text
-from .finder import Finder, for_re2, unanchored
+from . import credentials, json_text, kubernetes, lookalikes
 from .json_text import Scalar, Stretch
+from .names import Names, is_flag
+from .spans import Pattern, Span, TooIntricate, searchable
+from .values import Secret, Value
 
 REDACTED = "[redacted]"
 MAX_DEPTH = 128
 MAX_ESCAPE_LAYERS = 16
 
 _AS_JSON_VALUE = json.dumps(REDACTED)
-_QUOTE = "[\"']"
-_KEY_EDGE = re.compile(rf"{well_known.KEY_EDGE}(\s*+\Z)?")
-_SECRET_NAME = re.compile(rf"(?i)(?:{well_known.NAME_ENDINGS}|\A(?:{well_known.WHOLE_NAMES}))\Z")
+_TOO_MANY_LAYERS = f"it has more than {MAX_ESCAPE_LAYERS} layers of escapes"
 
 
 class _Edit(NamedTuple):
+    """A part of a text, and what is to stand in its place."""
+
     start: int
     end: int
     replacement: str
@@ -33,7 +41,8 @@ class _Edit(NamedTuple):
 class Redactor:
     """Hides each match of the patterns, and the value of each of the keys.
 
-    With `defaults`, also well-known forms of token, and strings under names such as `password`.
+    With `defaults`, it also hides well-known forms of secret, and what stands under names such as
+    `password`.
     """
 
     def __init__(
@@ -41,28 +50,22 @@ class Redactor:
     ) -> None:
         if not isinstance(defaults, bool):
             raise PolicyError("defaults must be true or false")
-        sources = [_checked(pattern) for pattern in _strings(patterns, "patterns")]
+        self._patterns = [_compiled(pattern) for pattern in _strings(patterns, "patterns")]
         names = _strings(keys, "keys")
-        if not (sources or names or defaults):
+        if not (self._patterns or names or defaults):
             raise PolicyError("there is nothing to redact; give patterns or keys, or keep defaults")
-        spellings = sorted({*names, *map(str.casefold, names)})
-        key_signs = [_QUOTE + for_re2(re.escape(name)) for name in spellings]
-        if defaults:
-            sources.append("|".join(well_known.PATTERNS))
-            key_signs += [well_known.NAME_ENDINGS, f"{_QUOTE}(?:{well_known.WHOLE_NAMES})"]
-        signs = [unanchored(source) for source in sources]
-        signs += [well_known.KEY_EDGE] if defaults else []
-        signs += [rf"(?i:{sign}){_QUOTE}\s*:" for sign in key_signs]
-
         self._defaults = defaults
-        self._keys = frozenset(map(str.casefold, names))
-        # One for each pattern: in one alternation, a short match would hide a longer one.
-        self._finders = [Finder(source) for source in sources]
-        self._any_sign = Finder("|".join(f"(?:{sign})" for sign in signs))
+        self._names = Names(names, defaults)
+        signs = [pattern.unanchored for pattern in self._patterns] + self._names.signs
+        signs += [*credentials.SIGNS, kubernetes.SIGN] if defaults else []
+        self._has_sign = compile_native("|".join(signs))
 
     def text(self, text: str) -> str:
         """The text without its secrets; the same object if it has none. Raises `Unreadable`."""
-        edits = self._edits(text)
+        try:
+            edits = self._edits(searchable(text), layer=0, is_whole=True)
+        except TooIntricate:
+            raise Unreadable("a pattern is too intricate to find in it") from None
         if not edits:
             return text
         redacted = _apply(text, edits)
@@ -84,7 +87,7 @@ class Redactor:
         if isinstance(value, dict):
             return self._object(value, depth - 1)
         if isinstance(value, list | tuple):
-            items = [self._data(item, depth - 1) for item in value]
+            items = [self._item(*pair, depth - 1) for pair in itertools.pairwise([None, *value])]
             is_same = all(new is old for new, old in zip(items, value, strict=True))
             return value if is_same else items
         raise Unreadable(f"it holds a {type(value).__name__}, which is not JSON")
@@ -93,10 +96,7 @@ class Redactor:
         redacted: dict[object, object] = {}
         changed, clashes = False, 1
         for key, value in members.items():
-            if self._hides(str(key), is_string=isinstance(value, str) and value != ""):
-                new_value: object = value if value == REDACTED else REDACTED
-            else:
-                new_value = self._data(value, depth)
+            new_value = self._member(members, key, depth)
             new_key = stem = self._data(key, 0)
             # Two keys that are redacted alike must not become one.
             while new_key is not key and (new_key in redacted or new_key in members):
@@ -106,55 +106,93 @@ class Redactor:
             changed = changed or new_key is not key or new_value is not value
         return redacted if changed else members
 
-    def _hides(self, key: str, *, is_string: bool) -> bool:
-        if key.casefold() in self._keys:
-            return True
-        return self._defaults and is_string and _SECRET_NAME.search(key) is not None
+    def _member(self, members: dict[object, object], key: object, depth: int) -> object:
+        value, names = members[key], names_of(members, key) or [str(key)]
+        if any(map(self._names.is_listed, names)):
+            return value if value == REDACTED else REDACTED
+        if self._defaults:
+            if name := next(filter(is_secret_name, names), None):
+                value = _without_secret_values(name, value)
+            elif kubernetes.is_secret_data(members, key):
+                value = _without_strings(value)
+        return self._data(value, depth)
+
+    def _item(self, previous: object, item: object, depth: int) -> object:
+        """An item of a list, which may be the value of a flag as in `["--password", "x"]`."""
+        if is_flag(previous) and isinstance(item, str) and not item.startswith("-"):
+            flag = str(previous).removeprefix("--")
+            return self._member({flag: item}, flag, depth)
+        return self._data(item, depth)
 
     def _matches(self, number: str) -> bool:
-        if not self._any_sign.occurs_in(number):
-            return False
-        return any(finder.occurs_in(number) for finder in self._finders)
+        return any(pattern.occurs_in(number) for pattern in self._patterns)
 
-    def _edits(self, text: str, layer: int = 0) -> list[_Edit]:
-        if not self._shows_a_sign(text, layer):
-            return []
-        if self._defaults and _has_a_piece_of_a_key(text):
+    def _edits(self, text: str, layer: int, is_whole: bool = False) -> list[_Edit]:
+        """The edits for a text that lies under this many layers of escapes.
+
+        A text is whole if it is a string of the data, and not merely quoted in prose or code.
+        """
+        if layer > MAX_ESCAPE_LAYERS:
+            raise Unreadable(_TOO_MANY_LAYERS)
+        if not (self._has_sign(text) or self._escapes_hide_a_sign(text, layer)):
+            return []  # most text goes no further
+        if self._defaults and is_whole and credentials.is_piece_of_a_key(text):
             raise Unreadable("it holds a private key in pieces")
         stretches = list(json_text.stretches(text))
+        is_json = is_whole and len(stretches) == 1 and stretches[0].is_all_of(text)
         scalars = [scalar for stretch in stretches for scalar in stretch.scalars]
-        edits = [edit for scalar in scalars for edit in self._in_scalar(text, scalar, layer)]
+        edits = [edit for s in scalars for edit in self._in_scalar(text, s, layer, is_json)]
         # What was found in a string is blanked, or `token=\S+` would run on past its quote.
-        edits += self._in_plain_text(_blanked(text, edits), stretches)
-        edits += self._under_keys(text)
+        rest = _blanked(text, edits)
+        strings = [(start + 1, end - 1) for start, end, is_string in scalars if is_string]
+        edits += self._in_plain_text(rest, stretches)
+        edits += _credentials(rest, strings) if self._defaults else ()
+        named = [
+            _Edit(start, end, f"{quote}{REDACTED}{quote}")
+            for start, end, quote in self._under_names(text, strings)
+        ]
         # Escapes outside those strings belong to JSON that is quoted in prose, or was cut short.
-        contents = [_Edit(start + 1, end - 1, "") for start, end, is_string in scalars if is_string]
-        prose = _blanked(text, contents)
-        edits += self._under_python_keys(prose)
-        if json_text.has_escapes(prose):
+        prose = _blanked(_blanked(text, strings), named, filler="*")
+        if self._escapes_hide_a_sign(prose, layer):
             edits += self._behind_escapes(prose, 0, layer)
-        return edits
+        return named + edits
 
-    def _shows_a_sign(self, text: str, layer: int) -> bool:
-        """False only if no layer of escapes holds a secret. Most text goes no further."""
-        for _ in range(layer, MAX_ESCAPE_LAYERS + 1):
-            if self._any_sign.occurs_in(text):
+    def _under_names(self, text: str, strings: list[Span]) -> Iterator[Secret]:
+        """The secrets that a name gives away. The strings of JSON have been searched already."""
+        is_in_string = functools.partial(_is_within, strings)
+        end = 0
+        for name in self._names.find(text):
+            if name.start >= end and (name.quote == '"' or not is_in_string(name.start)):
+                for secret in Value(text, name, self._names.is_listed(name.text)).secrets():
+                    end = secret.end
+                    yield secret
+        if self._defaults:
+            yield from kubernetes.find(text, is_in_string)
+
+    def _escapes_hide_a_sign(self, text: str, layer: int) -> bool:
+        """False only if no further layer of escapes holds a secret."""
+        while json_text.has_escapes(text):
+            if (layer := layer + 1) > MAX_ESCAPE_LAYERS:
+                raise Unreadable(_TOO_MANY_LAYERS)
+            if not self._patterns:  # only an author's pattern may need the other lines
+                text = "\n".join([line for line in text.split("\n") if "\\" in line])
+            text = searchable(json_text.unescape(text))
+            if self._has_sign(text):
                 return True
-            if not json_text.has_escapes(text):
-                return False
-            text = json_text.unescape(text)
-        raise Unreadable(f"it has more than {MAX_ESCAPE_LAYERS} layers of escapes")
+        return False
 
-    def _in_scalar(self, text: str, scalar: Scalar, layer: int) -> list[_Edit]:
+    def _in_scalar(self, text: str, scalar: Scalar, layer: int, is_whole: bool) -> list[_Edit]:
         if scalar.is_string:
             content = text[scalar.start + 1 : scalar.end - 1]
-            return self._behind_escapes(content, scalar.start + 1, layer)
+            return self._behind_escapes(content, scalar.start + 1, layer, is_whole)
         if self._matches(text[scalar.start : scalar.end]):
             return [_Edit(scalar.start, scalar.end, _AS_JSON_VALUE)]
         return []
 
-    def _behind_escapes(self, escaped: str, offset: int, layer: int) -> list[_Edit]:
-        edits = self._edits(json_text.unescape(escaped), layer + 1)
+    def _behind_escapes(
+        self, escaped: str, offset: int, layer: int, is_whole: bool = False
+    ) -> list[_Edit]:
+        edits = self._edits(searchable(json_text.unescape(escaped)), layer + 1, is_whole)
         if not edits:
             return []
         origin = json_text.origins(escaped)
@@ -165,43 +203,46 @@ class Redactor:
 
     def _in_plain_text(self, text: str, stretches: list[Stretch]) -> Iterator[_Edit]:
         """Matches in the text as it stands. One that starts in JSON must leave that JSON valid."""
-        for finder in self._finders:
-            for start, end in finder.spans(text):
-                index = bisect.bisect_right(stretches, start, key=lambda stretch: stretch.start)
-                if index and start < stretches[index - 1].end:
-                    yield from _across_scalars(start, end, stretches[index - 1])
-                else:
-                    yield _Edit(start, end, REDACTED)
-
-    def _under_keys(self, text: str) -> Iterator[_Edit]:
-        end = 0
-        for key, start in json_text.members(text):
-            is_string = python_text.is_filled_string(text, start)
-            if start >= end and self._hides(key, is_string=is_string):
-                syntax = python_text if text.startswith(("'", "b'", 'b"'), start) else json_text
-                end = syntax.end_of_value(text, start)
-                if end > start:
-                    yield _Edit(start, end, _AS_JSON_VALUE)
-
-    def _under_python_keys(self, text: str) -> Iterator[_Edit]:
-        end = 0
-        for key, start in python_text.members(text):
-            is_string = python_text.is_filled_string(text, start)
-            if start >= end and self._hides(key, is_string=is_string):
-                end = python_text.end_of_value(text, start)
-                if end > start:
-                    yield _Edit(start, end, repr(REDACTED))
+        # Each pattern searches alone: in one alternation, a short match would hide a longer one.
+        for start, end in (span for pattern in self._patterns for span in pattern.spans(text)):
+            index = bisect.bisect_right(stretches, start, key=lambda stretch: stretch.start)
+            if index and start < stretches[index - 1].end:
+                yield from _across_scalars(start, end, stretches[index - 1])
+            else:
+                yield _Edit(start, end, REDACTED)
 
 
-def _has_a_piece_of_a_key(text: str) -> bool:
-    """As when a file comes as a list of lines. Nothing tells a key's other lines from any text."""
-    is_open = False
-    for edge in _KEY_EDGE.finditer(text):
-        begins, ends_the_text = edge[1] == "BEGIN", edge[2] is not None
-        if (begins and ends_the_text) or not (begins or is_open):
-            return True
-        is_open = begins
-    return False
+def _credentials(text: str, strings: list[Span]) -> Iterator[_Edit]:
+    """The secrets of well-known forms, but for any that would run past the end of a JSON string."""
+    for start, end in credentials.find(text):
+        if '"' not in text[start:end] or not _is_within(strings, start - 1):
+            yield _Edit(start, end, REDACTED)
+
+
+def _without_secret_values(name: str, value: object) -> object:
+    """The value under a secret's name, redacted. An object's members go by their own names."""
+    if isinstance(value, list | tuple):
+        items = [_without_secret_values(name, v) if isinstance(v, str) else v for v in value]
+        return value if items == list(value) else items
+    if isinstance(value, str) and lookalikes.is_secret_value(name, value):
+        return REDACTED
+    if isinstance(value, int) and lookalikes.is_secret_number(name, _number_as_text(value)):
+        return REDACTED
+    return value
+
+
+def _without_strings(data: object) -> object:
+    if not isinstance(data, dict):
+        return data
+    hidden = {
+        key: REDACTED if item and isinstance(item, str) else item for key, item in data.items()
+    }
+    return data if hidden == data else hidden
+
+
+def _is_within(spans: list[Span], position: int) -> bool:
+    index = bisect.bisect_right(spans, position, key=lambda span: span[0])
+    return index > 0 and position < spans[index - 1][1]
 
 
 def _across_scalars(start: int, end: int, stretch: Stretch) -> Iterator[_Edit]:
@@ -226,12 +267,12 @@ def _apply(text: str, edits: Iterable[_Edit]) -> str:
     return "".join([*pieces, text[position:]])
 
 
-def _blanked(text: str, edits: Iterable[_Edit]) -> str:
-    """The text at its own length, with line breaks where the edits are: few patterns match one."""
+def _blanked(text: str, parts: Iterable[Span | _Edit], filler: str = "\n") -> str:
+    """The text at its own length, with these parts filled. Few patterns match a line break."""
     pieces, position = [], 0
-    for start, end, _ in sorted(edits):
+    for start, end in sorted(part[:2] for part in parts):
         if end > position:
-            pieces += [text[position:start], "\n" * (end - max(start, position))]
+            pieces += [text[position:start], filler * (end - max(start, position))]
             position = end
     return "".join([*pieces, text[position:]])
 
@@ -253,11 +294,12 @@ def _strings(values: Iterable[str], name: str) -> list[str]:
     return listed
 
 
-def _checked(pattern: str) -> str:
+def _compiled(source: str) -> Pattern:
     try:
-        source = for_re2(pattern)
-        if Finder(source).occurs_in(""):
+        pattern = Pattern(source)
+        if pattern.occurs_in(""):
             raise PolicyError("it matches empty text")
     except PolicyError as error:
-        raise PolicyError(f"cannot use the pattern {shown(pattern)}: {error}") from None
-    return source
+        cause = str(error).removeprefix("cannot use this pattern: ")
+        raise PolicyError(f"cannot use the pattern {shown(source)}: {cause}") from None
+    return pattern
