@@ -1,21 +1,23 @@
-"""What can be kept under a key, as functions of a state and a time. The Lua scripts are its twin.
+"""Buckets, quotas, slots and marks, as pure functions of a state and a time.
 
-A meter's `take` gives the state after a charge or, if the charge does not fit, an integer: how long
-to wait. Times are whole microseconds and all sums are integers, since floats get bursts wrong.
+A meter's `take` returns the state after a charge or, if the charge does not fit, an integer that
+says how long to wait. Times are whole microseconds and all sums are integers, since floats get
+bursts wrong. The Lua scripts in `redis/` do the same sums, and a test holds the two together.
 """
 
 import os
 import random
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import ClassVar, NamedTuple
 
 EXACT_ENTRIES = 60
 MAX_SOURCES = 64
 ANY_SOURCE = "*"
-"""Stands in a mark for each source past MAX_SOURCES."""
+"""The name under which a mark records the sources that it has no room for."""
 PREVIOUS = "~"
-"""Before a source's name, for the time before its last. Such a name takes no place."""
+"""Put before a source's name for its last write but one. It does not count towards MAX_SOURCES."""
 
 FOREVER = 2**53 - 1
 """Later than any time and longer than any wait, and still exact in a double."""
@@ -46,16 +48,25 @@ class Held(NamedTuple):
         return next(reversed(self.expiries))
 
     def until(self, holder: int, expiry: int, now: int) -> "Held":
-        """With one holder's slot kept until then. One that has lapsed may be another's by now."""
+        """Keep one holder's slot until `expiry`, unless it has already lapsed."""
         if self.expiries.get(holder, now) <= now:
             return self
         return Held(self.expiries | {holder: expiry})
 
 
+_NONE_SOONER: Mapping[str, int] = MappingProxyType({})
+
+
 class Marked(NamedTuple):
+    """Which sources have written a mark, and when."""
+
     written: Mapping[str, int]
     """When each source last wrote the mark."""
     expiry: int
+    sooner: Mapping[str, int] = _NONE_SOONER
+    """The expiry of each source that expires before the mark does."""
+    overflow: int = 0
+    """How many writes ANY_SOURCE stands for, or 0 if that is not known."""
 
 
 State = Level | Log | Held | Marked
@@ -72,6 +83,9 @@ class _Shape:
     window: int
     size: int
     """The most that can be spent at once."""
+    former_name: str | None = field(default=None, repr=False, compare=False)
+    """The name under which stored format 1 keeps this count, if its keys start with another. The
+    two names are equally long. See `packing.stored_keys`."""
     room: int = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -108,8 +122,10 @@ class Bucket(_Shape):
         return start + debt, amount
 
     def refund(self, state: Level, now: int, cost: int, charged_at: int) -> Level:
-        """A bucket cannot tell whose tokens it has refilled. To take all of them for this charge's
-        never gives back another call's."""
+        """Give back a charge, less all that the bucket has refilled since it was made.
+
+        A bucket cannot tell whose tokens it has refilled, and this never frees another call's.
+        """
         full_at, recorded = state
         outstanding = cost * self.window - max(now - charged_at, 0) * self.amount
         if outstanding <= 0 or recorded != self.amount:
@@ -155,8 +171,11 @@ class Quota(_Shape):
         return (*earlier, last, last_cost), expiry, cost, total
 
     def refund(self, state: Log, now: int, cost: int, charged_at: int) -> Log | None:
-        """The charge is in an entry that expires a window after it, or as much later as rounding
-        can make that. Taking from the earliest of those frees no other call's token early."""
+        """Take a charge out of the log.
+
+        Its entry expires a window after it was made, or as much later as rounding can make that.
+        Taking from the earliest such entry frees no other call's token early.
+        """
         earliest = charged_at + self.window
         if earliest <= now:
             return state
@@ -186,6 +205,8 @@ class Slots:
     """At most so many at once. A charge takes one, until it is given back."""
 
     amount: int
+    former_name: str | None = field(default=None, repr=False, compare=False)
+    """As for a bucket or a quota."""
     kind: ClassVar = "slots"
     size: ClassVar = 1
 
@@ -207,7 +228,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def new_holder() -> int:
-    """Exact in a double."""
+    """A random number that identifies a slot's holder, and is exact in a double."""
     return _holders.getrandbits(52)
 
 
@@ -218,21 +239,55 @@ class Mark:
     source: str
     life: int
     keeps_previous: bool = False
+    """Whether to keep the time of the source's previous write, so that this one can be undone."""
+    former_name: ClassVar = None
     kind: ClassVar = "mark"
     size: ClassVar = 1
 
     def take(self, state: Marked | None, now: int, cost: int) -> Marked:
+        until = now + self.life
         if state is None or state.expiry <= now:
-            return Marked({self.source: now}, now + self.life)
-        written = dict(state.written)
-        source = self.source
+            return Marked({self.source: now}, until)
+        written, expiries = dict(state.written), {}
+        for name in state.written:
+            if not name.startswith(PREVIOUS):
+                expiries[name] = state.sooner.get(name, state.expiry)
+                if expiries[name] <= now:
+                    del expiries[name], written[name]
+                    written.pop(PREVIOUS + name, None)
+        source, overflow = self.source, state.overflow if ANY_SOURCE in written else 0
         if source in written:
             if self.keeps_previous:
                 written[PREVIOUS + source] = written[source]
-        elif sum(not name.startswith(PREVIOUS) for name in written) >= MAX_SOURCES:
+        elif len(expiries) >= MAX_SOURCES:
             source = ANY_SOURCE
+            if overflow or source not in written:
+                overflow += 1
         written[source] = max(now, written.get(source, now))
-        return Marked(written, max(state.expiry, now + self.life))
+        expiries[source] = max(until, expiries.get(source, until))
+        expiry = max(state.expiry, until)
+        sooner = {name: then for name, then in expiries.items() if then < expiry}
+        return Marked(written, expiry, sooner or _NONE_SOONER, overflow)
+
+    def refund(self, state: Marked, now: int, cost: int, charged_at: int) -> Marked:
+        """Undo one write, without hiding any other call's.
+
+        With `keeps_previous`, the source goes back to its previous write, or stays as it is if it
+        has written again since. Without it, the source must be this call's alone, and is removed.
+        """
+        written, overflow = dict(state.written), state.overflow
+        if self.source not in written:
+            if overflow and now < charged_at + self.life:  # it was recorded as ANY_SOURCE
+                overflow -= 1
+                if not overflow:
+                    del written[ANY_SOURCE]
+        elif not self.keeps_previous or written[self.source] == charged_at:
+            if PREVIOUS + self.source in written:
+                written[self.source] = written[PREVIOUS + self.source]
+            else:
+                del written[self.source]
+        sooner = {name: then for name, then in state.sooner.items() if name in written}
+        return Marked(written, state.expiry, sooner, overflow)
 
 
 @dataclass(frozen=True, slots=True)
@@ -241,6 +296,7 @@ class Unmarked:
 
     window: int
     known: frozenset[str]
+    former_name: ClassVar = None
     kind: ClassVar = "unmarked"
     size: ClassVar = 1
 
@@ -252,7 +308,7 @@ class Unmarked:
 
 
 def ages(mark: Marked | None, now: int) -> dict[str, int]:
-    """How long ago each source wrote it."""
+    """How long ago each source wrote the mark."""
     if mark is None or mark.expiry <= now:
         return {}
     return {source: max(now - then, 0) for source, then in mark.written.items()}

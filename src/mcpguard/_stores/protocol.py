@@ -6,9 +6,9 @@ A store knows no rule. When it fails it only raises, and the engine decides abou
 import inspect
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
-from .meters import AnyMeter, Balance, Bucket, Mark, Marked, Meter, Quota, Slots, State, Unmarked
+from .meters import AnyMeter, Balance, Mark, Meter, Slots, State, Unmarked
 
 T = TypeVar("T")
 
@@ -17,8 +17,6 @@ Claim = Literal["valid", "expired", "unknown"]
 # A store may always drop a ticket, since a lost ticket admits nothing.
 MAX_TICKETS = 10_000
 TICKETS_PER_CALLER = 1_000
-
-_RETURNABLE = Bucket, Quota, Slots
 
 
 @dataclass(slots=True)
@@ -36,6 +34,9 @@ class Charge:
     receipt: int | None = None
     """Set by `take`, for `give_back`: when it was spent, or which slot it holds. So a charge that
     may be given back belongs to one call."""
+    resets: int = 0
+    """Set by the memory store's `take`: how many resets came before it. Its clock cannot tell,
+    because a test may hold that still."""
 
 
 class Shortfall(NamedTuple):
@@ -59,18 +60,18 @@ def fall_short(short: Sequence[tuple[Charge, int]]) -> Shortfall:
 
 
 class Return(NamedTuple):
+    """A charge on its way back to the store."""
+
     key: str
     meter: Meter | Slots | Mark
     cost: int
     receipt: int
+    resets: int
     after: int
     """Microseconds for which a slot is still held."""
 
     def apply(self, state: Any, now: int) -> State | None:
-        """`state` is in the shape of this meter."""
-        if isinstance(self.meter, Mark):
-            others = {s: then for s, then in state.written.items() if s != self.meter.source}
-            return Marked(others, state.expiry)
+        """What this leaves of a state of its own meter. `give_back.lua` does the same."""
         if not isinstance(self.meter, Slots):
             return self.meter.refund(state, now, self.cost, self.receipt)
         held: State = state.until(self.receipt, now + self.after, now)
@@ -78,15 +79,13 @@ class Return(NamedTuple):
 
 
 def redeem(charges: Sequence[Charge], after: float) -> list[Return]:
-    """Takes the receipts off the charges, so that none comes back twice."""
-    returns = []
+    """Take the receipts off the charges that have one, so that none comes back twice."""
+    returns, lingers = [], round(after * 1e6)
     for charge in charges:
         meter, receipt = charge.meter, charge.receipt
-        if isinstance(meter, Mark):  # its source is all the receipt that it needs
-            returns.append(Return(charge.key, meter, 1, 0, 0))
-        if receipt is None or not isinstance(meter, _RETURNABLE):
+        if receipt is None or isinstance(meter, Unmarked):
             continue
-        returns.append(Return(charge.key, meter, charge.cost, receipt, round(after * 1e6)))
+        returns.append(Return(charge.key, meter, charge.cost, receipt, charge.resets, lingers))
         if not (after and isinstance(meter, Slots)):  # such a slot may yet be freed sooner
             charge.receipt = None
     return returns
@@ -97,11 +96,17 @@ class StorageDown(Exception):
 
 
 class StorageFull(Exception):
-    """There is no room, or this process is overloaded; `str` says which. A caller can bring that
-    about, so it is never an outage, and always refuses the call."""
+    """The storage is healthy but cannot take the call, and `str` says why.
+
+    It has no room, this process is overloaded, or a Cluster is moving the call's keys. That is
+    never an outage, and always refuses the call.
+    """
 
 
+@runtime_checkable
 class Store(Protocol):
+    """Where counts, slots, marks and tickets are kept."""
+
     shared: bool
     """Whether other processes see what it holds."""
 
@@ -112,14 +117,15 @@ class Store(Protocol):
 
         No two may write one key. An `Unmarked` writes nothing, and sees its key as it was before.
         Only a store that must wait returns an awaitable, so a call in memory makes no coroutine.
+        If that awaitable is cancelled, the store itself gives back what it turns out to have spent.
         """
 
     def give_back(
         self, charges: Sequence[Charge], caller: str, after: float = 0.0
     ) -> Awaitable[None] | None:
-        """Refund what is outstanding of these charges, and free their slots, once at most. Take
-        their sources off their marks.
+        """Refund these charges, free their slots and undo their marks, once at most.
 
+        A charge whose count has been cleared since is not refunded.
         With `after`, a slot is held for so many more seconds, or until it is given back again.
         Failure is logged, and not raised.
         """
@@ -132,7 +138,7 @@ class Store(Protocol):
     async def balances(self, counts: Mapping[str, Meter], caller: str) -> list[Balance]:
         """What is left of each count, by its key."""
 
-    async def clear(self, keys: Sequence[str], caller: str) -> None:
+    async def clear(self, counts: Mapping[str, Meter], caller: str) -> None:
         """Forget what has been spent from these counts."""
 
     async def issue(self, ticket: str, seconds: float, *, caller: str = "") -> None:

@@ -4,15 +4,15 @@ record of whether it is failing, and leases that free the slots of a process tha
 import os
 import re
 import threading
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 import anyio
 import anyio.to_thread
 
 from .._observe.log import log
-from .memory import Clock, fork_safe_lock
-from .meters import Slots
+from .memory import Clock, default_clock, fork_safe_lock
+from .meters import Balance, Meter, Slots
 from .protocol import Return, StorageDown, StorageFull
 
 _RENEWALS_PER_LEASE = 4
@@ -24,6 +24,10 @@ _REPORT_EVERY = 30.0
 
 # An error can go on to quote a client's repr or a rejected command, and either may hold the login.
 _QUOTATION = re.compile(r"<.*|with args.*", re.DOTALL)
+
+
+SlotKeys = dict[int, tuple[bytes, ...]]
+"""The stored keys of each holder's slot."""
 
 
 class Outage:
@@ -70,17 +74,18 @@ class Leases:
     because a task would need a nursery under trio, and would stop while a tool blocks the loop.
     """
 
-    def __init__(self, seconds: float, renew: Callable[[dict[int, bytes]], None]) -> None:
-        """`renew` is called in the thread, with the stored key of each holder."""
+    def __init__(self, seconds: float, renew: Callable[[SlotKeys, bool], None]) -> None:
+        """`renew` is called in the thread. If its second argument is true, the slots may have
+        lapsed, and it must take them again even if there is no room: their calls still run."""
         self.life = round(seconds * 1e6)
         self._interval, self._renew = seconds / _RENEWALS_PER_LEASE, renew
         self._lock = fork_safe_lock()
-        self._keys: dict[int, bytes] = {}
+        self._keys: SlotKeys = {}
         self._process = os.getpid()
         self._thread: threading.Thread | None = None
         self._stop = threading.Event()
 
-    def keep(self, holder: int, key: bytes) -> None:
+    def keep(self, holder: int, keys: tuple[bytes, ...]) -> None:
         with self._lock:
             self._leave_parent()
             if self._thread is None:
@@ -90,7 +95,10 @@ class Leases:
                 )
                 thread.start()
                 self._thread = thread
-            self._keys[holder] = key
+            self._keys[holder] = keys
+
+    def holds(self, holder: int) -> bool:
+        return holder in self._keys
 
     def drop(self, returns: Iterable[Return]) -> None:
         with self._lock:
@@ -114,6 +122,7 @@ class Leases:
             self._process, self._keys, self._thread = os.getpid(), {}, None
 
     def _run(self, stop: threading.Event) -> None:
+        renewed_at = default_clock()
         while not stop.wait(self._interval):
             with self._lock:
                 if stop.is_set():
@@ -122,10 +131,19 @@ class Leases:
                 if not keys:
                     self._thread = None
                     return
+            # Only a late renewal takes slots again, since it may take one that has just been freed.
+            now = default_clock()
             try:
-                self._renew(keys)
+                self._renew(keys, now - renewed_at > self.life / 1e6 - self._interval)
+                renewed_at = now
             except Exception as error:  # the next turn may succeed, before the leases lapse
                 log.warning("slots_not_renewed", cause=type(error).__name__)
+
+
+def balance_of(meter: Meter, states: Sequence[Any], now: int) -> Balance:
+    """What is left of a count, given the state under each of its stored keys."""
+    balances = [meter.balance(state, now) for state in states]
+    return Balance(min(b.remaining for b in balances), max(b.until_full for b in balances))
 
 
 async def finish_quietly(giving_back: Awaitable[None]) -> None:

@@ -1,8 +1,9 @@
 -- Charges a batch of calls, each all or none: the twin of `take` in meters.py.
 --
 -- ARGV[1] is JSON: a list of calls, each [spend, charge, charge, ...], whose charges take their
--- keys from KEYS in order. A charge is a kind and its terms, or the position of an equal one before
--- it. The reply is the time; if any call does not fit, in a list with (call, charge, wait) of each.
+-- keys from KEYS in order. A charge is a kind and its terms; or the position of an equal one before
+-- it; or `true` for the second key of the charge before it, as in `stored_keys` in packing.py.
+-- The reply is the time; if any call does not fit, in a list with (call, charge, wait) of each.
 
 -- Each kind gives a wait; or nil, and then the state to write, if any, and its life.
 local kinds = {}
@@ -68,25 +69,37 @@ function kinds.slots(stored, amount, holder, life)
 end
 
 function kinds.mark(stored, source, life, keeps_previous)
-  local sources, written, expiry = read_mark(stored)
-  if not written[source] then
-    local places = 0
-    for _, name in ipairs(sources) do
-      if name:sub(1, 1) ~= '~' then places = places + 1 end
+  local mark, live = read_mark(stored), 0
+  local written, expiries = mark.written, mark.sooner
+  for _, name in ipairs(mark.sources) do
+    if name:sub(1, 1) ~= '~' then
+      expiries[name] = expiries[name] or mark.expiry
+      if expiries[name] > now then live = live + 1 else written[name], written['~' .. name] = nil end
     end
-    if places >= 64 then source = '*' end
-  elseif keeps_previous == 1 then
-    if not written['~' .. source] then sources[#sources + 1] = '~' .. source end
-    written['~' .. source] = written[source]
+  end
+  local sources = {}
+  for _, name in ipairs(mark.sources) do
+    if written[name] then sources[#sources + 1] = name end
+  end
+  if not written['*'] then mark.overflow = 0 end
+  if written[source] then
+    if keeps_previous == 1 then
+      if not written['~' .. source] then sources[#sources + 1] = '~' .. source end
+      written['~' .. source] = written[source]
+    end
+  elseif live >= 64 then
+    source = '*'
+    if mark.overflow > 0 or not written[source] then mark.overflow = mark.overflow + 1 end
   end
   if not written[source] then sources[#sources + 1] = source end
   written[source] = math.max(now, written[source] or now)
-  return nil, pack_mark(sources, written, math.max(expiry, now + life))
+  expiries[source] = math.max(now + life, expiries[source] or now)
+  mark.sources, mark.expiry = sources, math.max(mark.expiry, now + life)
+  return nil, pack_mark(mark)
 end
 
 function kinds.unmarked(stored, window, known)
-  local _, written = read_mark(stored)
-  for source, time in pairs(written) do
+  for source, time in pairs(read_mark(stored).written) do
     if now - time < window and not known[source] then return 2 ^ 53 - 1 end
   end
 end
@@ -94,10 +107,15 @@ end
 local reply, offset = {now}, 0
 for number, call in ipairs(cjson.decode(ARGV[1])) do
   local writes, worst, longest = {}, nil, -1
+  local terms, stored
   for i = 1, #call - 1 do
-    local key, terms = KEYS[offset + i], call[i + 1]
-    if type(terms) == 'number' then terms = call[terms + 2] end
-    local wait, state, life = kinds[terms[1]](redis.call('GET', key), unpack(terms, 2))
+    local key, given = KEYS[offset + i], call[i + 1]
+    if given == true then
+      stored = redis.call('GET', key) or (terms[1] ~= 'slots' and stored)
+    else
+      terms, stored = type(given) == 'number' and call[given + 2] or given, redis.call('GET', key)
+    end
+    local wait, state, life = kinds[terms[1]](stored, unpack(terms, 2))
     if state then writes[#writes + 1] = {key, state, life} end
     if wait and wait > longest then worst, longest = i, wait end
   end

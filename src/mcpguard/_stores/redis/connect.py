@@ -23,7 +23,7 @@ _USE = (
     "use 'memory://', 'sqlite:///counts.db', a URI that starts with "
     + ", ".join(f"{scheme}://" for scheme in _SCHEMES)
     + " (or the same with valkey), or a limits.aio.storage.RedisStorage with "
-    "implementation='redispy'"
+    "implementation='redispy', or a limits.aio.storage.MemoryStorage"
 )
 
 

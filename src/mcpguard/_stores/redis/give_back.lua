@@ -1,5 +1,6 @@
--- Refunds charges, frees or renews slots, and withdraws marks: the twin of returns.py. ARGV[1] is
--- JSON, a list with a kind and its terms for each key.
+-- Refunds charges, frees or renews slots, and undoes marks, as `Return.apply` in protocol.py does.
+-- ARGV[1] is JSON, a list with a kind and its terms for each key. The keys of a refund come after
+-- the key of its count's last reset, whose terms are ["reset", when it was charged, how many keys].
 
 local kinds = {}
 
@@ -30,31 +31,49 @@ function kinds.quota(stored, charged_at, cost, window)
   return struct.pack('>d', total) .. table.concat(kept), last - now
 end
 
--- Sets how much longer each holder in `terms`, a list of (holder, time), keeps its slot.
-function kinds.slots(stored, terms)
+-- Sets how much longer each holder in `terms`, a list of (holder, time), keeps its slot. With
+-- `late`, a holder whose slot has lapsed takes it again.
+function kinds.slots(stored, terms, late)
   local longer = {}
   for i = 1, #terms, 2 do longer[terms[i]] = terms[i + 1] end
   local kept, last = {}, now
-  for at = 1, #stored, 16 do
-    local holder, expiry = struct.unpack('>dd', stored, at)
-    if expiry > now and longer[holder] then expiry = now + longer[holder] end
+  local function hold(holder, expiry)
     if expiry > now then
-      kept[#kept + 1] = struct.pack('>dd', holder, expiry)
-      last = math.max(last, expiry)
+      kept[#kept + 1], last = struct.pack('>dd', holder, expiry), math.max(last, expiry)
     end
   end
+  for at = 1, #stored, 16 do
+    local holder, expiry = struct.unpack('>dd', stored, at)
+    if expiry > now then
+      hold(holder, longer[holder] and now + longer[holder] or expiry)
+      longer[holder] = nil
+    end
+  end
+  for holder, life in pairs(late == 1 and longer or {}) do hold(holder, now + life) end
   return table.concat(kept), last - now
 end
 
-function kinds.mark(stored, source)
-  local sources, written, expiry = read_mark(stored)
-  written[source] = nil
-  return pack_mark(sources, written, expiry)
+function kinds.mark(stored, charged_at, source, life, keeps_previous)
+  local mark = read_mark(stored)
+  local written = mark.written
+  if not written[source] then
+    if mark.overflow > 0 and now < charged_at + life then
+      mark.overflow = mark.overflow - 1
+      if mark.overflow == 0 then written['*'] = nil end
+    end
+  elseif keeps_previous == 0 or written[source] == charged_at then
+    written[source] = written['~' .. source]
+  end
+  return pack_mark(mark)
 end
 
+local skip_to = 0
 for i, terms in ipairs(cjson.decode(ARGV[1])) do
-  local stored = redis.call('GET', KEYS[i])
-  if stored then
+  local stored = i > skip_to and (redis.call('GET', KEYS[i]) or (terms[1] == 'slots' and ''))
+  if stored and terms[1] == 'reset' then
+    local reset_at = read_mark(stored).written.reset
+    if reset_at and reset_at >= terms[2] then skip_to = i + terms[3] end
+  elseif stored then
     local state, life = kinds[terms[1]](stored, unpack(terms, 2))
     if state then keep(KEYS[i], state, life) end
   end

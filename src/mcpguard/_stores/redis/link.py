@@ -1,15 +1,18 @@
-"""One event loop's line to Redis: runs our scripts under a deadline, sends the charges that arrive
-during one round trip together in the next, and tells a failing server from our own overload."""
+"""One event loop's connection to Redis. It knows nothing of what the scripts mean.
+
+It runs them under a deadline, sends the charges that arrive during one round trip together in the
+next, and tells a failing server from our own overload and from a Cluster that is moving keys.
+"""
 
 import asyncio
 import functools
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ..protocol import StorageDown, StorageFull
-from ..shared import Outage
+from ..shared import Outage, log_loss
 from . import scripts
 from .scripts import Script
 
@@ -17,24 +20,30 @@ MAX_CONNECTIONS = 16
 _CALLS_PER_TRIP = 128
 _KEYS_PER_TRIP = 2_000  # or our own script could keep Redis from answering in time
 _OVERLOAD = "this process was too busy to hear from Redis within storage_timeout"
+_MOVING = "the Cluster was moving this call's keys for all of storage_timeout"
+_REDIRECT_PAUSE = 0.05  # for which redis-py sleeps, in the second half of its tries
 
 Reply = int | list[int]
 """The time on the Redis clock, if the call fits. If not, which of its charges, and the wait."""
 
 
 class _Queued(NamedTuple):
+    """A call's charges, or their return, waiting for a round trip."""
+
+    script: Script
     keys: list[bytes]
-    call: bytes
-    """Its JSON for charge.lua."""
+    terms: bytes
+    """Its part of the JSON list that the script takes."""
     deadline: float
     reply: asyncio.Future[Reply]
+    undo: Callable[[int], None] | None = None
 
 
 class Link:
     def __init__(self, clients: list[Any], cluster: bool, timeout: float, outage: Outage) -> None:
-        from redis.exceptions import MaxConnectionsError, NoScriptError
+        from redis import exceptions
 
-        self._no_script, self._pool_is_empty = NoScriptError, MaxConnectionsError
+        self._errors = exceptions
         self._clients, self._cluster = clients, cluster
         self._timeout, self._outage = timeout, outage
         self._loop = asyncio.get_running_loop()
@@ -43,29 +52,35 @@ class Link:
         self._connections = asyncio.Semaphore(MAX_CONNECTIONS if cluster else MAX_CONNECTIONS - 1)
         self._lanes: dict[bytes, deque[_Queued]] = {}
         self._sending: set[asyncio.Task[Any]] = set()
+        if cluster:
+            # redis-py must give up on moving keys well before our deadline, or they would look
+            # like a server that does not answer.
+            tries = max(4, int(timeout / _REDIRECT_PAUSE))
+            clients[0].RedisClusterRequestTTL = min(clients[0].RedisClusterRequestTTL, tries)
 
-    async def charge(self, lane: bytes, keys: list[bytes], call: bytes) -> Reply:
-        """Calls in one lane may share a round trip, so on a Cluster a lane is a hash tag."""
-        deadline = self._loop.time() + self._timeout
+    async def charge(
+        self, lane: bytes, keys: list[bytes], terms: bytes, undo: Callable[[int], None] | None
+    ) -> Reply:
+        """Run charge.lua for one call, perhaps in one round trip with others of its lane.
+
+        If this is cancelled and the call turns out to have fitted, `undo` is called with the reply.
+        """
         is_probe = self._outage.take_turn()
-        if lane in self._lanes:
-            reply: asyncio.Future[Reply] = self._loop.create_future()
-            self._lanes[lane].append(_Queued(keys, call, deadline, reply))
-            return await reply
-        queue = self._lanes[lane] = deque()
+        reply = self._enqueue(lane, scripts.CHARGE, keys, terms, undo)
         try:
-            answer = await self._attempt(scripts.CHARGE, keys, (b"[%b]" % call,), deadline)
-            if is_probe:
-                self._outage.ended()
-            return answer if isinstance(answer, int) else list(answer[1][1:])
-        except StorageDown:
-            _fail(queue, StorageDown)
+            answer = await reply
+        except asyncio.CancelledError:
+            if reply.done() and not (reply.cancelled() or reply.exception()):  # it had just come
+                _undo_if_fitted(undo, reply.result())
             raise
-        finally:
-            if queue:
-                self._send_next(lane)
-            else:
-                del self._lanes[lane]
+        if is_probe:
+            self._outage.ended()
+        return answer
+
+    def give_back_soon(self, lane: bytes, keys: list[bytes], terms: bytes, urgent: bool) -> None:
+        """Run give_back.lua without waiting for it; if `urgent`, before the calls in the queue."""
+        reply = self._enqueue(lane, scripts.GIVE_BACK, keys, terms, first=urgent)
+        reply.add_done_callback(_log_if_lost)
 
     async def run(self, script: Script, keys: list[bytes], *args: object) -> Any:
         """Any other script, in a round trip of its own."""
@@ -80,9 +95,7 @@ class Link:
         return await self._attempt(script, keys, args, self._loop.time() + self._timeout)
 
     async def aclose(self, *, connections: bool) -> None:
-        while (
-            self._lanes or self._ticker.trips
-        ):  # for one time-out at most, since no call joins a closing link
+        while self._lanes or self._ticker.trips:  # no new call joins a link that is closing
             await asyncio.sleep(0.01)
         for client in self._clients if connections else ():
             await client.aclose()
@@ -97,20 +110,33 @@ class Link:
         stalled_before = self._ticker.stalled()
         trip = asyncio.timeout(None)
         self._ticker.watch(trip, deadline)
+        moving = False
         try:
             async with trip:
                 if script is scripts.CHARGE and not self._cluster:
                     sent_at = self._loop.time()
                     return await self._evaluate(script, rest)
-                async with self._connections:
-                    sent_at = self._loop.time()
-                    await self._clients[0].initialize()  # or redis-py 7 picks a node at random
-                    return await self._evaluate(script, rest)
+                while True:
+                    try:
+                        async with self._connections:
+                            sent_at = min(sent_at, self._loop.time())
+                            await self._clients[0].initialize()  # or redis-py 7 picks any node
+                            return await self._evaluate(script, rest)
+                    except self._errors.ClusterError as error:
+                        if "TTL exhausted" not in str(error):
+                            raise
+                    moving = (
+                        True  # every try was turned away before it ran, so it may be sent again
+                    )
+                    await asyncio.sleep(_REDIRECT_PAUSE)
         except Exception as error:
+            if self._is_about_moving_keys(error) or (moving and trip.expired()):
+                raise StorageFull(_MOVING) from None
             # An outage can let calls through, so no caller may be able to bring one about.
             # Redis is blamed only if it had most of the time-out, with this loop listening.
             time_given = deadline - sent_at - (self._ticker.stalled() - stalled_before)
-            if time_given >= self._timeout * 3 / 4 and type(error) is not self._pool_is_empty:
+            pool_is_empty = type(error) is self._errors.MaxConnectionsError
+            if time_given >= self._timeout * 3 / 4 and not pool_is_empty:
                 raise self._outage.failed(error) from None
             if self._outage.failures > failures:  # as another round trip found meanwhile
                 raise StorageDown from None
@@ -118,24 +144,48 @@ class Link:
         finally:
             del self._ticker.trips[trip]
 
+    def _is_about_moving_keys(self, error: BaseException | None) -> bool:
+        """Whether a script met a key that had left, or the deadline found redis-py waiting."""
+        if isinstance(error, self._errors.ResponseError) and "non local key" in str(error):
+            return True
+        while error is not None and not isinstance(error, self._errors.TryAgainError):
+            error = error.__context__
+        return error is not None
+
     async def _evaluate(self, script: Script, rest: Sequence[object]) -> Any:
         execute = self._clients[0].execute_command
         try:  # States are bytes, though a client that we are given may be set to decode replies.
             return await execute("EVALSHA", script.sha, *rest, NEVER_DECODE=True)
-        except self._no_script:  # it did not run, so this is no second charge
+        except self._errors.NoScriptError:  # it did not run, so this is no second charge
             return await execute("EVAL", script.source, *rest, NEVER_DECODE=True)
 
-    def _send_next(self, lane: bytes) -> None:
-        """Send the queue in a task of its own, so that one caller's cancellation fails no other."""
-        batch = self._next_batch(self._lanes[lane])
-        if not batch:
-            del self._lanes[lane]
-            return
+    def _enqueue(
+        self,
+        lane: bytes,
+        script: Script,
+        keys: list[bytes],
+        terms: bytes,
+        undo: Callable[[int], None] | None = None,
+        first: bool = False,
+    ) -> asyncio.Future[Reply]:
+        """A lane has one round trip in flight at a time. On a Cluster, it is a hash tag."""
+        deadline = self._loop.time() + self._timeout
+        queued = _Queued(script, keys, terms, deadline, self._loop.create_future(), undo)
+        if lane not in self._lanes:
+            self._lanes[lane] = deque()
+            self._send(lane, [queued])
+        elif first:
+            self._lanes[lane].appendleft(queued)
+        else:
+            self._lanes[lane].append(queued)
+        return queued.reply
+
+    def _send(self, lane: bytes, batch: list[_Queued]) -> None:
+        """Send a batch in a task of its own, so that the answer is heard whoever is cancelled."""
         keys = [key for queued in batch for key in queued.keys]
-        calls = scripts.as_list([queued.call for queued in batch])
-        task = self._loop.create_task(
-            self._attempt(scripts.CHARGE, keys, (calls,), batch[0].deadline)
-        )
+        terms = scripts.as_list([queued.terms for queued in batch])
+        first = batch[0]
+        task = self._loop.create_task(self._attempt(first.script, keys, (terms,), first.deadline))
         self._sending.add(task)
         task.add_done_callback(functools.partial(self._deliver, lane, batch))
 
@@ -145,6 +195,8 @@ class Link:
         batch: list[_Queued] = []
         keys = 0
         while queue and len(batch) < _CALLS_PER_TRIP and keys < _KEYS_PER_TRIP:
+            if batch and queue[0].script is not batch[0].script:
+                break
             queued = queue.popleft()
             if queued.deadline < too_late:
                 _fail([queued], StorageFull, _OVERLOAD)
@@ -155,20 +207,37 @@ class Link:
 
     def _deliver(self, lane: bytes, batch: list[_Queued], task: asyncio.Task[Any]) -> None:
         self._sending.remove(task)
+        queue = self._lanes[lane]
         if task.cancelled():
-            _fail([*batch, *self._lanes[lane]], StorageFull, "the round trip was cancelled")
+            _fail([*batch, *queue], StorageFull, "the round trip was cancelled")
         elif isinstance(task.exception(), StorageDown):
-            _fail([*batch, *self._lanes[lane]], StorageDown)
+            _fail([*batch, *queue], StorageDown)
         elif task.exception():
-            _fail(batch, StorageFull, _OVERLOAD)
+            _fail(batch, StorageFull, str(task.exception()))
         else:
             answer: Any = task.result()
             now, refusals = (answer, []) if isinstance(answer, int) else (answer[0], answer[1:])
             refused = {number: reply for number, *reply in refusals}
             for number, queued in enumerate(batch):
-                if not queued.reply.done():
+                if queued.reply.cancelled():
+                    _undo_if_fitted(queued.undo, refused.get(number, now))
+                else:
                     queued.reply.set_result(refused.get(number, now))
-        self._send_next(lane)
+        if queue and (batch := self._next_batch(queue)):
+            self._send(lane, batch)
+        else:
+            del self._lanes[lane]
+
+
+def _undo_if_fitted(undo: Callable[[int], None] | None, reply: Reply) -> None:
+    if undo is not None and isinstance(reply, int):
+        undo(reply)
+
+
+def _log_if_lost(reply: asyncio.Future[Reply]) -> None:
+    error = reply.exception()
+    if isinstance(error, StorageDown | StorageFull):
+        log_loss(error)
 
 
 def _fail(calls: Iterable[_Queued], error: type[Exception], *why: str) -> None:

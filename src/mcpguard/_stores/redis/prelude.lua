@@ -12,25 +12,39 @@ local function keep(key, state, life)
   end
 end
 
--- Stored: the mark's expiry, then (when written, length, name) for each source.
+-- Stored: the mark's expiry, then (when written, length, name) for each source, and then for each
+-- note on a source. Returns a table like `Marked` in meters.py, with `sources` for their order.
 local function read_mark(stored)
-  local sources, written = {}, {}
-  local expiry = stored and struct.unpack('>d', stored) or now
+  local mark = {sources = {}, written = {}, sooner = {}, overflow = 0}
+  mark.expiry = stored and struct.unpack('>d', stored) or now
   local at = 9
-  while expiry > now and at <= #stored do
-    local time, source
-    time, source, at = struct.unpack('>dI4c0', stored, at)
-    sources[#sources + 1], written[source] = source, time
+  while mark.expiry > now and at <= #stored do
+    local time, name
+    time, name, at = struct.unpack('>dI4c0', stored, at)
+    local written, overflow, source = name:match('^~note1%.(%d+)%.(%d+)%.(.*)$')
+    if not source then
+      mark.sources[#mark.sources + 1], mark.written[name] = name, time
+    elseif mark.written[source] == tonumber(written) then
+      mark.sooner[source], mark.overflow = -time, mark.overflow + overflow
+    end
   end
-  return sources, written, expiry
+  return mark
 end
 
--- Gives the state and its life. It leaves out a source that `written` has lost.
-local function pack_mark(sources, written, expiry)
-  local parts = {struct.pack('>d', expiry)}
-  for _, each in ipairs(sources) do
-    if written[each] then parts[#parts + 1] = struct.pack('>dI4', written[each], #each) .. each end
+-- Returns the state and its life. It leaves out a source that `written` has lost.
+local function pack_mark(mark)
+  local parts, notes = {struct.pack('>d', mark.expiry)}, {}
+  for _, source in ipairs(mark.sources) do
+    local time, expiry = mark.written[source], mark.sooner[source] or mark.expiry
+    local overflow = source == '*' and mark.overflow or 0
+    if time then
+      parts[#parts + 1] = struct.pack('>dI4', time, #source) .. source
+      if overflow > 0 or expiry < mark.expiry then
+        local note = string.format('~note1.%.0f.%.0f.', time, overflow) .. source
+        notes[#notes + 1] = struct.pack('>dI4', -expiry, #note) .. note
+      end
+    end
   end
-  return table.concat(parts), expiry - now
+  return table.concat(parts) .. table.concat(notes), mark.expiry - now
 end
 

@@ -56,12 +56,13 @@ def return_terms(each: Return) -> bytes:
     if isinstance(meter, Slots):
         return lease_terms([each.receipt], each.after)
     if isinstance(meter, Mark):
-        return b'["mark","%b"]' % spelt(meter.source)
+        terms = each.receipt, spelt(meter.source), meter.life, meter.keeps_previous
+        return b'["mark",%d,"%b",%d,%d]' % terms
     if meter.kind == "quota":
         return b'["quota",%d,%d,%d]' % (each.receipt, each.cost, meter.window)
     debt = divmod(each.cost * meter.window, meter.amount)
     return b'["bucket",%d,%d,%d,%d]' % (each.receipt, meter.amount, *debt)
 
 
-def lease_terms(holders: Iterable[int], longer: int) -> bytes:
-    return b'["slots",%b]' % as_list(b"%d,%d" % (holder, longer) for holder in holders)
+def lease_terms(holders: Iterable[int], longer: int, late: bool = False) -> bytes:
+    return b'["slots",%b,%d]' % (as_list(b"%d,%d" % (holder, longer) for holder in holders), late)

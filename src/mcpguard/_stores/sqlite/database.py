@@ -14,8 +14,8 @@ T = TypeVar("T")
 APPLICATION_ID = int.from_bytes(b"mcpg")
 VERSION = 1
 
-_LONGEST_LOG = 8 << 20
-_TRANSACTIONS_PER_TRIM = 16
+_LONGEST_LOG = 4 << 20
+_WRITES_PER_LOOK = 16
 
 _SCHEMA = (
     "CREATE TABLE states (key TEXT PRIMARY KEY, state BLOB NOT NULL, idle_at INTEGER NOT NULL,"
@@ -54,20 +54,26 @@ class Database:
         self._log_path = f"{path.resolve()}-wal"
         self.lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
-        self._transactions = 0
+        self._writes = 0
         _databases.add(self)
 
     def transact(self, work: Callable[[sqlite3.Connection], T], *, lock_first: bool) -> T:
-        """Without `lock_first`, the file is locked only once `work` writes, and that fails if
-        another connection has written since it began."""
+        """Run `work` in one transaction. Raises Locked if another connection is in the way.
+
+        Without `lock_first`, the file is locked only once `work` writes, and that fails if another
+        connection has written since it began.
+        """
         with self.lock:
             try:
                 connection = self._connection = self._connection or _connect(self._path)
-                self._trim_log(connection)
+                changes = connection.total_changes
                 with connection:  # commits, or rolls back
                     connection.execute("BEGIN IMMEDIATE" if lock_first else "BEGIN")
                     _check_version(connection)
-                    return work(connection)
+                    result = work(connection)
+                if connection.total_changes > changes:
+                    self._checkpoint_if_due(connection)
+                return result
             except Exception as error:
                 if _primary_code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL):
                     raise Locked from None
@@ -89,13 +95,25 @@ class Database:
             if connection is not None:
                 connection.close()
 
-    def _trim_log(self, connection: sqlite3.Connection) -> None:
-        """SQLite starts its log afresh only in a lull, and busy processes leave it none."""
-        self._transactions += 1
-        if self._transactions % _TRANSACTIONS_PER_TRIM == 0:
-            with contextlib.suppress(OSError):
-                if os.path.getsize(self._log_path) > _LONGEST_LOG:
-                    connection.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
+    def _checkpoint_if_due(self, connection: sqlite3.Connection) -> None:
+        """Copy a long log into the file, so that the next writer can start the log afresh.
+
+        SQLite up to 3.51.2 can corrupt the file if a commit restarts the log just as another
+        connection begins a checkpoint (sqlite.org/wal.html#walresetbug). So automatic checkpoints
+        are off, and ours runs on a second connection while the first holds the write lock.
+        `wal_checkpoint(RESTART)` would not do: if it cannot get that lock, it goes on without it.
+        """
+        due, self._writes = self._writes % _WRITES_PER_LOOK == 0, self._writes + 1
+        # The work is committed, so a failure here must not be taken for its own.
+        with contextlib.suppress(OSError, sqlite3.Error):
+            if due and os.path.getsize(self._log_path) > _LONGEST_LOG:
+                uri = f"{self._path.as_uri()}?mode=rw"
+                with (
+                    connection,
+                    contextlib.closing(sqlite3.connect(uri, timeout=0, uri=True)) as second,
+                ):
+                    connection.execute("BEGIN IMMEDIATE")
+                    second.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
 
 def _connect(path: Path) -> sqlite3.Connection:
@@ -140,6 +158,7 @@ def _prepare(connection: sqlite3.Connection) -> None:
     if connection.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
         raise sqlite3.DatabaseError("the file is damaged")
     connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("PRAGMA wal_autocheckpoint = 0")  # see `_checkpoint_if_due`
     # A commit then reaches the operating system, but does not wait for the disk.
     connection.execute("PRAGMA synchronous = NORMAL")
     connection.execute("PRAGMA cache_size = -16384")  # KiB, which hold 100,000 counts

@@ -14,8 +14,8 @@ from typing import TypeVar
 
 import anyio
 
-from ..meters import Balance, Held, Meter, Slots, State, ages
-from ..packing import hashed, namespace
+from ..meters import AnyMeter, Balance, Bucket, Held, Meter, Quota, Slots, State, ages
+from ..packing import RESET, hashed, namespace, reset_key, reset_mark, stored_keys
 from ..protocol import (
     Charge,
     Claim,
@@ -27,7 +27,7 @@ from ..protocol import (
     redeem,
     settled,
 )
-from ..shared import Leases, Outage, finish_quietly, log_loss
+from ..shared import Leases, Outage, SlotKeys, balance_of, finish_quietly, log_loss
 from .database import Database, Locked, path_of
 from .tables import Tables
 
@@ -39,6 +39,8 @@ _jitter = random.SystemRandom()  # which leaves alone a generator that the progr
 
 
 class SqliteStore:
+    """Keeps everything in one file, which the processes of a machine share."""
+
     shared = True
 
     def __init__(
@@ -64,7 +66,7 @@ class SqliteStore:
                 charge = charges[position]
                 charge.receipt = receipt
                 if isinstance(charge.meter, Slots):
-                    self._leases.keep(receipt, self._key(charge.key))
+                    self._leases.keep(receipt, self._keys(charge.key, charge.meter))
 
         return self._run(work, committed)
 
@@ -86,23 +88,29 @@ class SqliteStore:
         self, keys: Sequence[str], caller: str
     ) -> list[Mapping[str, int]] | Awaitable[list[Mapping[str, int]]]:
         def work(tables: Tables) -> list[Mapping[str, int]]:
-            return [ages(tables.read(self._key(key), "mark"), tables.now) for key in keys]
+            return [
+                ages(tables.read(self._prefix + hashed(key), "mark"), tables.now) for key in keys
+            ]
 
         return self._run(work)
 
     async def balances(self, counts: Mapping[str, Meter], caller: str) -> list[Balance]:
         def work(tables: Tables) -> list[Balance]:
-            return [
-                meter.balance(tables.read(self._key(key), meter.kind), tables.now)
-                for key, meter in counts.items()
-            ]
+            balances = []
+            for key, meter in counts.items():
+                states = [tables.read(stored, meter.kind) for stored in self._keys(key, meter)]
+                balances.append(balance_of(meter, states, tables.now))
+            return balances
 
         return await settled(self._run(work))
 
-    async def clear(self, keys: Sequence[str], caller: str) -> None:
+    async def clear(self, counts: Mapping[str, Meter], caller: str) -> None:
         def work(tables: Tables) -> None:
-            for key in keys:
-                tables.write(self._key(key), None)
+            for key, meter in counts.items():
+                deleted = [tables.delete(stored) for stored in self._keys(key, meter)]
+                if any(deleted):
+                    reset = reset_mark(meter).take(None, tables.now, 1)
+                    tables.write(self._prefix + reset_key(key), reset)
 
         await settled(self._run(work))
 
@@ -122,8 +130,8 @@ class SqliteStore:
         await self._leases.aclose()
         self._database.close()
 
-    def _key(self, key: str) -> bytes:
-        return self._prefix + hashed(key)
+    def _keys(self, key: str, meter: AnyMeter) -> tuple[bytes, ...]:
+        return tuple([self._prefix + stored for stored in stored_keys(key, meter.former_name)])
 
     def _take(
         self, tables: Tables, charges: Sequence[Charge], spend: bool, receipts: dict[int, int]
@@ -134,39 +142,47 @@ class SqliteStore:
         writes: list[tuple[int, bytes, State]] = []
         short: list[tuple[Charge, int]] = []
         for position, charge in enumerate(charges):
-            key = self._key(charge.key)
-            taken = charge.meter.take(tables.read(key, charge.meter.kind), now, charge.cost)
-            if isinstance(taken, int):
-                short.append((charge, taken))
-            elif taken is not None:
-                writes.append((position, key, taken))
+            meter, first = charge.meter, None
+            for key in self._keys(charge.key, meter):
+                stored = tables.read(key, meter.kind) or first
+                first = None if isinstance(meter, Slots) else stored
+                taken = meter.take(stored, now, charge.cost)
+                if isinstance(taken, int):
+                    short.append((charge, taken))
+                elif taken is not None:
+                    writes.append((position, key, taken))
         if short:
             return fall_short(short)
         if spend and writes:
             for position, key, state in writes:
-                receipts[position] = now
-                if isinstance(state, Held):
-                    receipts[position] = state.newest
-                    state = state.until(state.newest, now + self._leases.life, now)
+                if isinstance(state, Held):  # a slot has one holder under all its keys, and a lease
+                    holder, _ = state.expiries.popitem()
+                    state.expiries[receipts.setdefault(position, holder)] = now + self._leases.life
+                else:
+                    receipts[position] = now
                 tables.write(key, state)
             tables.sweep(_KEYS_PER_SWEEP + len(writes))  # more than it can add
         return None
 
     def _give_back(self, returns: list[Return], tables: Tables) -> None:
         for each in returns:
-            key = self._key(each.key)
-            state = tables.read(key, each.meter.kind)
-            if state is not None:
-                tables.write(key, each.apply(state, tables.now))
+            if isinstance(each.meter, Bucket | Quota):
+                reset = tables.read(self._prefix + reset_key(each.key), "mark")
+                if reset is not None and reset.written[RESET] >= each.receipt:
+                    continue
+            for key in self._keys(each.key, each.meter):
+                state = tables.read(key, each.meter.kind)
+                if state is not None:
+                    tables.write(key, each.apply(state, tables.now))
 
-    def _renew(self, keys: dict[int, bytes]) -> None:
+    def _renew(self, slots: SlotKeys, late: bool) -> None:
         def work(tables: Tables) -> None:
-            for holder, key in keys.items():
-                held: Held | None = tables.read(key, "slots")
-                if held is not None:
-                    tables.write(
-                        key, held.until(holder, tables.now + self._leases.life, tables.now)
-                    )
+            expiry = tables.now + self._leases.life
+            for holder, keys in slots.items():
+                for key in keys:
+                    held = tables.read(key, "slots") or Held({})
+                    if late or held.expiries.get(holder, 0) > tables.now:
+                        tables.write(key, Held(held.expiries | {holder: expiry}))
 
         # Even during an outage's pause: a missed turn brings the leases nearer to lapsing.
         anyio.run(self._retry, functools.partial(self._attempt, work, lock_first=True))

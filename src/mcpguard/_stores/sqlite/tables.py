@@ -23,7 +23,7 @@ class Tables:
 
     def write(self, key: bytes, state: State | None) -> None:
         if state is None or idle_at(state) <= self.now:
-            self._execute("DELETE FROM states WHERE key = ?", (key.decode(),))
+            self.delete(key)
         else:
             # An existing row keeps its `due`, so that a charge writes one page and no index.
             self._execute(
@@ -31,6 +31,10 @@ class Tables:
                 " ON CONFLICT (key) DO UPDATE SET state = :state, idle_at = :idle_at",
                 {"key": key.decode(), "state": pack(state), "idle_at": idle_at(state)},
             )
+
+    def delete(self, key: bytes) -> bool:
+        """Delete a state, and say whether there was one."""
+        return self._execute("DELETE FROM states WHERE key = ?", (key.decode(),)).rowcount > 0
 
     def sweep(self, most: int) -> None:
         """Delete the states that are due, of any guard, or put off those charged since."""
