@@ -3,6 +3,7 @@
 from ._adapters.decorators.decorate import Decorator
 from ._guard import Guard
 from ._selections import Section, Tools
+from ._stores.token_bucket import TokenBucket
 from ._values import (
     After,
     Call,
@@ -29,6 +30,7 @@ __all__ = [
     "Refuse",
     "Result",
     "Section",
+    "TokenBucket",
     "Tools",
     "Usage",
 ]

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Generic, Literal, TypeVar
 
 import pydantic
+from limits import RateLimitItem
 
 from ._conditions import words
 from ._conditions.criterion import Criterion
@@ -74,7 +75,7 @@ class Verbs(abc.ABC, Generic[T]):
 
     def rate_limit(
         self,
-        rate: str,
+        rate: str | RateLimitItem,
         burst: int | None = None,
         *,
         scope: Scope = "caller",
