@@ -27,6 +27,15 @@ class SharedCount(NamedTuple):
     terms: Hashable
 
 
+class OwnCount(NamedTuple):
+    """A count with no name. It is stored under its family and its rule's `rank`, and not under its
+    amounts, so that what was spent stays spent when they change."""
+
+    family: str
+    """A digest of all that identifies it but its amounts. Stored counts depend on its recipe."""
+    amounts: tuple[int, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Rule:
     """A frozen value that knows nothing of the tools it is attached to. One that exists can be
@@ -36,6 +45,8 @@ class Rule:
     where: str = field(default="", repr=False, compare=False)
     conditions: tuple[Criterion, ...] = ()
     section: Proviso | None = None
+    rank: int = field(default=0, repr=False, compare=False)
+    """How many counts of its own count's family are smaller. The policy sets it for each plan."""
 
     allows: ClassVar[bool] = False
     hides: ClassVar[bool] = False
@@ -109,6 +120,10 @@ class Rule:
 
     @property
     def shared_count(self) -> SharedCount | None:
+        return None
+
+    def own_count(self, tool: str | None) -> OwnCount | None:
+        """The count with no name that it keeps for this tool, or for all tools together."""
         return None
 
     @property

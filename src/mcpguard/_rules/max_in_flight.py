@@ -4,7 +4,7 @@ import contextvars
 import functools
 import inspect
 from collections.abc import Awaitable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, TypeVar
 
 from .._conditions import words
@@ -14,7 +14,7 @@ from .._engine.background import Apart
 from .._engine.check import Check
 from .._engine.ending import is_time_out
 from .._engine.engine import Engine
-from .._engine.rule import Rule, SharedCount, Target, is_pattern
+from .._engine.rule import OwnCount, Rule, SharedCount, Target, is_pattern
 from .._engine.steps import During, Stage, Step
 from .._engine.watching import need_end
 from .._refusal import Refusal
@@ -45,8 +45,18 @@ class MaxInFlight(Counted):
             return None
         return SharedCount(self.counter, 0, (self.meter, self.scope, self.per is None))
 
+    def own_count(self, tool: str | None) -> OwnCount | None:
+        if self.counter is not None:
+            return None
+        section = self.section and self.section.name
+        family = digest(self.meter.kind, self.scope, tool, str(self.per or ""), section)
+        return OwnCount(family, (self.meter.amount,))
+
     def steps(self, tool: str, target: Target) -> Iterator[Step]:
-        name = self._name(tool if is_pattern(target) else target)
+        counted = tool if is_pattern(target) else target
+        name, meter = self._name(counted), self.meter
+        if own := self.own_count(counted):
+            name, meter = digest(own.family, self.rank), replace(meter, former_name=name)
         key_for = key_of(name, self.scope, self.per, self.where)
         chosen = self.is_chosen
 
@@ -57,7 +67,7 @@ class MaxInFlight(Counted):
                 raise Refusal("invalid_arguments", str(problem), self.where) from None
             will_end = need_end(check, self)
             if not _is_held_already(check, key):
-                check.charges.append(Charge(key, self.meter, 1, self, chosen))
+                check.charges.append(Charge(key, meter, 1, self, chosen))
                 if will_end:
                     check.around_tool(During.SLOTS, _with_slots)
 
