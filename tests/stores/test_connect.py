@@ -8,7 +8,8 @@ from urllib.parse import quote
 import pytest
 import trio
 import trustme
-from limits.aio.storage import MemoryStorage, RedisStorage
+from limits.aio.storage import RedisStorage
+from limits.storage import storage_from_string
 
 from mcpguard import Guard
 from mcpguard._stores.meters import Mark, Quota, Slots
@@ -117,7 +118,7 @@ def test_a_bad_uri_fails_at_once_and_is_not_quoted(uri):
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 
 
-@pytest.mark.parametrize("storage", [None, b"redis://", MemoryStorage()])
+@pytest.mark.parametrize("storage", [None, b"redis://", storage_from_string("memory://")])
 def test_other_storages_are_refused(storage):
     with pytest.raises(TypeError, match="not a supported storage; use"):
         Guard(storage=storage)
@@ -181,4 +182,7 @@ async def test_the_documented_acl_is_enough(start_redis, three_calls, make_store
     assert await driver.take(Charge("slots", Slots(1), 1), spend=False) is None
     await driver.spend(Mark("read", 10**8), key="mark")
     assert list(*await driver.recall("mark")) == ["read"]
-    await store.clear(["mark"], "ann")
+    meter = Quota(1, 10**8, 1, former_name="f")
+    await driver.spend(meter)
+    await store.clear({"k": meter}, "ann")
+    assert await driver.spend(meter)

@@ -5,11 +5,12 @@ import contextlib
 import json
 import shutil
 import sqlite3
+import struct
 from pathlib import Path
 
 import pytest
 
-from mcpguard._stores.meters import Mark, Slots
+from mcpguard._stores.meters import Mark, Quota, Slots
 from stores.driver import SECOND, StoreDriver
 
 YES, NO = "allowed", "rate_limited"
@@ -51,6 +52,22 @@ STORED = {
 }
 
 
+# The second key of each count, which does not depend on its amount. A named count needs none.
+SECOND_KEYS = {
+    "bucket": "f8278d4a2a03959b3e71b279124816bb",
+    "quota": "db7bdacb4ece9e3f0aba93ef53d210e9",
+    "all tools": "f002984ade3ab116a032db533ee2c6da",
+    "global": "1549b2591be97547ce1697c9f4c1512f",
+    "session": "93faa34073d88cd1ca538882b99bef2c",
+    "per": "3bc6dfd4831587506ee8b9ec4c9ee432",
+    "cost": "c8a4076b0245fe166078ed3edd023327",
+}
+
+
+def names_of(case):
+    return {KEYS[case][1], *([f"{SECOND_KEYS[case]}.count1"] if case in SECOND_KEYS else [])}
+
+
 def key_of(case):
     return f"mcpguard:1:default:{KEYS[case][1]}".encode()
 
@@ -60,15 +77,17 @@ async def test_keys_are_named_as_in_version_1(redis_server, make_guard, case):
     guard = make_guard(redis_server.url)
     KEYS[case][0](guard)
     assert await guard.authorize("reboot", {"vm": {"id": 105}}, caller="ann")
-    assert redis_server.client.keys() == [key_of(case)]
+    keys = {f"mcpguard:1:default:{name}".encode() for name in names_of(case)}
+    assert set(redis_server.client.keys()) == keys
 
 
 async def test_the_key_of_a_long_caller_in_a_named_shadow(redis_server, make_guard):
     guard = make_guard(redis_server.url, name="é {x}:", shadow=True)
     guard.tools("reboot").quota(3, "minute")
     assert await guard.authorize("reboot", caller="é" * 10_000)
-    assert redis_server.client.keys() == [
-        b"mcpguard:1:%C3%A9%20%7Bx%7D%3A+shadow:348998c15ba3d388b72609b01afa8792"
+    assert sorted(redis_server.client.keys()) == [
+        b"mcpguard:1:%C3%A9%20%7Bx%7D%3A+shadow:0d7ca7e66c4559d144cc8f14a2522868.count1",
+        b"mcpguard:1:%C3%A9%20%7Bx%7D%3A+shadow:348998c15ba3d388b72609b01afa8792",
     ]
 
 
@@ -78,7 +97,7 @@ async def test_keys_on_a_cluster(cluster_url, cluster_nodes, make_guard, case, t
     KEYS[case][0](guard)
     assert await guard.authorize("reboot", caller="ann")
     keys = [key.decode() for node in cluster_nodes for key in node.client.keys("*")]
-    assert keys == [f"mcpguard:1:default:{{{tag}}}:{KEYS[case][1]}"]
+    assert set(keys) == {f"mcpguard:1:default:{{{tag}}}:{name}" for name in names_of(case)}
 
 
 @pytest.mark.parametrize(("case", "calls"), [("bucket", 1), ("quota", 2)])
@@ -88,7 +107,8 @@ async def test_values_are_written(redis_server, redis_clock, make_guard, case, c
     for _ in range(calls):
         assert await guard.authorize("reboot", caller="ann")
         redis_clock.advance(1)
-    assert redis_server.client.get(key_of(case)).hex(" ", 8) == STORED[case]
+    for name in names_of(case):
+        assert redis_server.client.get(f"mcpguard:1:default:{name}").hex(" ", 8) == STORED[case]
 
 
 @pytest.mark.parametrize(("case", "left", "wait"), [("bucket", 2, 6.571429), ("quota", 1, 58)])
@@ -106,8 +126,9 @@ async def test_every_key_expires_when_its_count_is_idle(redis_server, make_guard
     guard, client = make_guard(redis_server.url), redis_server.client
     guard.tools("reboot").rate_limit("24/day").quota(5, "day")
     assert await guard.authorize("reboot")
-    bucket, quota = sorted(map(client.ttl, client.keys()))
-    assert (3_300 < bucket <= 3_600, 86_000 < quota <= 86_400) == (True, True)
+    lives = sorted(map(client.ttl, client.keys()))
+    for bucket, quota in zip(lives[:2], lives[2:], strict=True):
+        assert (3_300 < bucket <= 3_600, 86_000 < quota <= 86_400) == (True, True)
 
 
 async def test_a_large_budget_is_stored_in_little_space(redis_server, redis_clock, make_guard):
@@ -180,12 +201,68 @@ async def test_slots_and_marks_are_read(redis_server, redis_clock, make_store):
     await check_slot_and_mark(make_store(redis_server.url), redis_clock)
 
 
+def mark_bytes(expiry, *sources):
+    entries = (struct.pack(">dI", time, len(name)) + name.encode() for name, time in sources)
+    return struct.pack(">d", expiry) + b"".join(entries)
+
+
+NOW = 1_800_000_000 * SECOND
+
+
+@pytest.fixture(params=["sqlite", pytest.param("redis", marks=pytest.mark.redis)])
+def shared(request, make_store):
+    """A driver of a shared store, its clock, and functions that read and replace a stored value."""
+    url, clock = (request.getfixturevalue(f"{request.param}_{part}") for part in ("url", "clock"))
+    if request.param == "redis":
+        client = request.getfixturevalue("redis_server").client
+        return (
+            StoreDriver(make_store(url)),
+            clock,
+            lambda key: client.get(f"mcpguard:1:n:{key}"),
+            lambda key, value: client.set(f"mcpguard:1:n:{key}", value),
+        )
+
+    def run(*statement):
+        path = request.getfixturevalue("sqlite_file")
+        with contextlib.closing(sqlite3.connect(path, timeout=30)) as file, file:
+            return file.execute(*statement).fetchone()
+
+    return (
+        StoreDriver(make_store(url)),
+        clock,
+        lambda key: run("SELECT state FROM states WHERE key = ?", (f"n:{key}",))[0],
+        lambda key, value: run("UPDATE states SET state = ? WHERE key = ?", (value, f"n:{key}")),
+    )
+
+
+async def test_a_reset_is_written(shared):
+    driver, _, read, _ = shared
+    await driver.spend(meter := Quota(1, SECOND, 1), key="mark")
+    await driver.store.clear({"mark": meter}, "ann")
+    assert read(f"{MARK_KEY}.reset1") == mark_bytes(NOW + SECOND, ("reset", NOW))
+
+
+@pytest.mark.parametrize(("written", "kept"), [(NOW, ["b"]), (NOW + 1, ["a", "b"])])
+async def test_a_note_is_written_and_is_void_once_an_old_worker_writes_its_source(
+    shared, written, kept
+):
+    driver, clock, read, replace = shared
+    await driver.spend(Mark("a", SECOND), key="mark")
+    await driver.spend(Mark("b", 9 * SECOND), key="mark")
+    rest = ("b", NOW), (f"~note1.{NOW}.0.a", -NOW - SECOND)
+    assert read(MARK_KEY) == mark_bytes(NOW + 9 * SECOND, ("a", NOW), *rest)
+    replace(MARK_KEY, mark_bytes(NOW + 9 * SECOND, ("a", written), *rest))
+    clock.advance(2)
+    await driver.spend(Mark("b", SECOND), key="mark")
+    assert list(*await driver.recall("mark")) == kept
+
+
 def dump(path):
     with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as file:
         header = [
             file.execute(f"PRAGMA {n}").fetchone() for n in ("application_id", "user_version")
         ]
-        return header, list(file.iterdump())
+        return header, sorted(file.iterdump())
 
 
 def limit_reboots(guard):
@@ -203,7 +280,11 @@ async def test_a_sqlite_file_is_written(
     await store.issue("t", 300, caller="ann")
     slot = await write_slot_and_mark(store)
     await store.aclose()
-    assert dump(sqlite_file) == dump(SAMPLES / "version-1.sqlite")
+    header, rows = dump(SAMPLES / "version-1.sqlite")
+    for case in "bucket", "quota":
+        (row,) = [row for row in rows if KEYS[case][1] in row]
+        rows.append(row.replace(KEYS[case][1], f"{SECOND_KEYS[case]}.count1"))
+    assert dump(sqlite_file) == (header, sorted(rows))
     await StoreDriver(store).give_back(slot)
 
 

@@ -13,6 +13,7 @@ import trio
 from limits.aio.storage import RedisStorage
 
 from mcpguard._stores.meters import Slots
+from mcpguard._stores.protocol import Charge
 from mcpguard._stores.token_bucket import open_store
 from stores.driver import StoreDriver
 
@@ -79,7 +80,33 @@ async def test_a_slot_is_renewed_through_a_storage_object(redis_url):
     await storage.bridge.get_connection().aclose()
 
 
-async def test_the_slot_of_a_take_that_was_cancelled_lapses(redis_server):
+def test_a_slot_that_lapsed_while_its_process_stood_still_is_taken_again(url):
+    taken, driver = FORK.Event(), driver_at(url)
+
+    async def hold():
+        assert await driver_at(url).spend(Slots(1))
+        taken.set()
+        await asyncio.Event().wait()
+
+    async def until(free):
+        async with asyncio.timeout(30):
+            while (await driver.take(Charge("k", Slots(1), 1), spend=False) is None) != free:
+                await asyncio.sleep(0.02)
+        await driver.store.aclose()
+
+    holder = FORK.Process(target=lambda: asyncio.run(hold()))
+    holder.start()
+    try:
+        assert taken.wait(30)
+        for sent, free in (signal.SIGSTOP, True), (signal.SIGCONT, False):
+            os.kill(holder.pid, sent)
+            asyncio.run(until(free))
+    finally:
+        holder.kill()
+        holder.join()
+
+
+async def test_the_slot_of_a_take_that_was_cancelled_comes_back(redis_server):
     driver = driver_at(redis_server.url)
     await driver.give_back(await driver.spend(Slots(1)))
     with redis_server.stopped():

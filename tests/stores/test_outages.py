@@ -9,7 +9,9 @@ from mcp import types
 
 import peers
 import ways
+from mcpguard import After
 from redis_servers import wait_until
+from stores.calls import call as make_call
 from support import needs_mcp2
 from ways import each_way
 
@@ -201,7 +203,7 @@ async def test_a_long_outage_is_logged_twice_a_minute_and_a_new_one_at_once(
 
 async def test_a_damaged_count_refuses(redis_server, connected, codes):
     guard = await connected(redis_server.url)
-    redis_server.client.set(*redis_server.client.keys(), "oops")
+    redis_server.client.set(redis_server.client.keys()[0], "oops")
     assert await codes(guard, 1, caller="someone else") == [DOWN]
 
 
@@ -291,6 +293,40 @@ async def cancel_at_reply(relay, call):
     await asyncio.wait([waiting])
     await anyio.wait_all_tasks_blocked()
     reply.set()
+
+
+async def test_a_call_that_is_cancelled_while_it_is_admitted_leaves_nothing(relay, connected):
+    guard = await connected(relay.url)
+    once = After("refund", "week", same="args.order")
+    guard.tools("refund").deny_if(once).max_in_flight(1).quota(1, "day").rate_limit("1/day")
+    # This leaves two connections open, and the scripts loaded.
+    await asyncio.gather(guard.usage("reboot"), guard.authorize("reboot"))
+    relay.holding = True
+    cancelled = asyncio.create_task(make_call(guard, "refund", order=7))
+    (await relay.held.get()).set()  # the reply to its look at history
+    reply = await relay.held.get()
+    relay.holding = False
+    cancelled.cancel()
+    await asyncio.wait([cancelled])
+    reply.set()
+    await guard.aclose()  # which waits for the answer, and for what is then given back
+    assert [await make_call(guard, "refund", order=7) for _ in range(2)] == [YES, "denied"]
+
+
+async def test_a_call_that_is_sent_again_at_once_gets_the_cancelled_calls_slot(relay, connected):
+    guard = await connected(relay.url)
+    guard.tools("migrate").max_in_flight(1)
+    await cancel_at_reply(relay, make_call(guard, "migrate"))
+    assert await make_call(guard, "migrate") == YES
+
+
+async def test_a_cancelled_call_does_not_erase_an_earlier_one(relay, connected):
+    guard = await connected(relay.url)
+    guard.tools("send").deny_if(After("read", "day"))
+    assert await make_call(guard, "read") == YES
+    await cancel_at_reply(relay, make_call(guard, "read"))
+    await guard.aclose()
+    assert await make_call(guard, "send") == "denied"
 
 
 @pytest.mark.parametrize("way", [ways.authorize, ways.decorator, ways.client])

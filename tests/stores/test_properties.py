@@ -134,7 +134,7 @@ def random_charges(rng):
         "bucket": Bucket(rng.choice([7, 7, 7, 11]), window, 9),
         "quota": Quota(150, 20 * window, 150),
         "slots": Slots(3),
-        "mark": Mark(rng.choice("abc"), rng.choice([SECOND, 9 * SECOND])),
+        "mark": Mark(rng.choice("abc"), rng.choice([SECOND, 9 * SECOND]), rng.random() < 0.5),
     }
     charges = [
         Charge(key, meters[key], rng.randint(1, 2) if key in ("bucket", "quota") else 1)
@@ -195,3 +195,25 @@ def test_a_refund_never_leaves_more_than_if_the_call_had_not_been_made(kind, amo
                 ]
                 spent = max([0, *stretches])
             assert meter.balance(state, now).remaining <= amount - spent
+
+
+@pytest.mark.parametrize("seed", range(2))
+async def test_every_store_agrees_on_a_crowded_mark(
+    make_store, redis_url, redis_clock, sqlite_url, sqlite_clock, clock, seed
+):
+    async def play(url, time):
+        driver = StoreDriver(make_store(url, clock=time))
+        rng, running, seen = random.Random(seed), [], []
+        for step in range(350):
+            time.advance(10 if step == 200 else rng.choice([0, 0.01]))
+            mark = Mark(str(rng.randrange(200)), rng.choice([2, 9, 10]) * SECOND, True)
+            running.append(await driver.spend(mark))
+            if rng.random() < 0.3:
+                await driver.give_back(running.pop(rng.randrange(len(running))))
+            seen += await driver.recall("k")
+        return seen
+
+    in_memory = await play("memory://", clock)
+    assert {"*" in sources for sources in in_memory[150:]} == {True, False}
+    assert await play(sqlite_url, sqlite_clock) == in_memory
+    assert await play(redis_url, redis_clock) == in_memory

@@ -86,7 +86,7 @@ async def test_a_clock_that_goes_back_refunds_no_more(driver, time, kind):
 async def test_a_cleared_count_is_full_and_no_fuller(driver, kind):
     meter = kind(2, MINUTE, 2)
     charge = await driver.spend(meter, 2)
-    await driver.store.clear(["k", "unknown"], "ann")
+    await driver.store.clear({"k": meter, "unknown": meter}, "ann")
     await driver.give_back(charge)
     assert [bool(await driver.spend(meter)) for _ in range(3)] == [True, True, False]
 

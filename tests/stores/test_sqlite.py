@@ -358,3 +358,33 @@ async def test_the_file_stops_growing_under_steady_traffic(sqlite_url, sqlite_fi
                 assert await guard.authorize("reboot", caller=f"{period}-{number}")
         sizes.append(sqlite_file.stat().st_size)
     assert sizes[3] <= sizes[1] * 1.2
+
+
+async def test_the_log_is_copied_into_the_file_only_under_the_write_lock(
+    sqlite_url, sqlite_file, monkeypatch
+):
+    """Or a commit could restart it meanwhile, which SQLite up to 3.51.2 can fail to notice."""
+    real, locked, contents = sqlite3.connect, [], []
+
+    def note(statement):
+        if "wal_checkpoint" in statement:
+            with contextlib.closing(real(sqlite_file, timeout=0)) as rival:
+                try:
+                    rival.execute("BEGIN IMMEDIATE")
+                    locked.append(False)
+                except sqlite3.OperationalError:
+                    locked.append(True)
+
+    def traced(*args, **options):
+        connection = real(*args, **options)
+        connection.set_trace_callback(note)
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", traced)
+    async with guard_at(sqlite_url) as guard:
+        for number in range(1_500):
+            assert await guard.authorize("reboot", caller=str(number))
+            contents.append((len(locked), sqlite_file.stat().st_size))
+            assert os.path.getsize(f"{sqlite_file}-wal") < 5 << 20
+    assert len(locked) > 2 and all(locked)
+    assert len(set(contents)) == len(locked) + 1  # the file grew at no other time

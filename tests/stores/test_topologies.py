@@ -125,7 +125,7 @@ async def test_a_sentinel_failover_from_a_hung_master_keeps_the_counts(
     guard.tools("reboot").quota(1, "day")
     with hung.stopped():
         await settled(guard)
-        wait_until(lambda: replica.client.dbsize() == len(CALLERS))
+        wait_until(lambda: replica.client.dbsize() == 2 * len(CALLERS))  # a count has two keys
         wait_until(
             lambda: (
                 [r["master-link-status"] for r in sentinel.client.sentinel_slaves("main")] == ["ok"]
@@ -136,4 +136,4 @@ async def test_a_sentinel_failover_from_a_hung_master_keeps_the_counts(
             wait_until(lambda: sentinel.client.sentinel_master("main")["port"] == replica.port)
             assert await settled(guard) == {NO}
             assert await guard.authorize("reboot", caller="newcomer")
-    assert replica.client.dbsize() == len(CALLERS) + 1
+    assert replica.client.dbsize() == 2 * (len(CALLERS) + 1)
