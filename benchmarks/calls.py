@@ -10,18 +10,26 @@ import logging
 import time
 from collections.abc import Iterable
 
-from mcpguard import Caller, Guard, PolicyViolation
+import limits
+
+from mcpguard import Caller, Guard, PolicyViolation, TokenBucket
 
 from . import other_limiters, ours, peers
 from .results import Table
 from .timing import PLENTY, Batch, Build, Contender, alone, check, interleave, verify
 
 PLAIN = "An argument rule, a confirm flag and a bucket"
+LIMITER = "`TokenBucket.hit` alone"
 WITH_PER = "with `per`"
 WITH_VALIDATE = "with `validate()`"
 AUDITED = "with both, an audit file and `audit_args`"
 IN_A_SECTION = "A role's section with `value_from` and a bucket"
 QUIET_REFUSAL = "A refusal, without its log line"
+
+
+def _limiter_alone(amount: int) -> Contender:
+    limiter = TokenBucket(limits.storage.storage_from_string("async+memory://"))
+    return Contender(functools.partial(limiter.hit, limits.RateLimitItemPerDay(amount)))
 
 
 def _plain(amount: int) -> Contender:
@@ -117,6 +125,7 @@ def _sync_handler(amount: int) -> Contender:
 
 
 _SET_UPS: dict[str, Build] = {
+    LIMITER: _limiter_alone,
     PLAIN: _plain,
     "with a quota for the bucket": _with_quota,
     WITH_PER: _with_per,

@@ -13,6 +13,7 @@ from .results import Table
 from .timing import interleave
 
 _CALLS = (
+    calls.LIMITER,
     calls.PLAIN,
     calls.WITH_PER,
     calls.WITH_VALIDATE,
