@@ -3,10 +3,12 @@
 import json
 import random
 import re
+from pathlib import Path
 
 import pytest
 
 from mcpguard._engine.results import Unreadable
+from mcpguard._rules import redact
 from mcpguard._rules.redact.redactor import Redactor
 from policies import error_of, nested
 
@@ -162,6 +164,12 @@ def test_what_cannot_be_read_raises(value):
 )
 def test_what_cannot_work_is_an_error(options, words):
     assert words in error_of(Redactor, **options)
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Before 3.11.5, as on Debian 12, Python misreads `(?:ab)*+`. Write `(?>(?:ab)*)`."""
+    for file in Path(redact.__file__).parent.glob("*.py"):
+        assert re.findall(r".*[^\\]\)(?:[*+?]|\{[\d,]+\})\+", file.read_text()) == []
 
 
 def as_text(value, chance):

@@ -60,6 +60,13 @@ def test_random_patterns_agree_with_python_and_with_the_regex_operator(seed):
             assert bool(spans) == compile_pattern(source)(text)
 
 
+@pytest.mark.parametrize("source", [r"\ba+b\b", r"^a|b\Z", "(?m)^a.*$", r"a\s+b"])
+def test_a_long_text_has_the_matches_that_python_finds(source):
+    text = "a" + "".join(random.Random(0).choices("aab  \n", k=5_000)) + "b"
+    expected = [match.span() for match in re.finditer(source, text)]
+    assert list(Pattern(source.replace(r"\Z", r"\z")).spans(text)) == expected
+
+
 def test_a_pattern_that_reads_far_past_each_match_finishes():
     assert len(matches("a*b|a", "a" * 200_000)) == 200_000
 

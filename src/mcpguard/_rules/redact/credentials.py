@@ -24,12 +24,14 @@ _TOKEN_FORMS = (
 _ESCAPE = r"\x1b?\[[0-9;]*[mK]|%[0-9A-Fa-f]{2}"
 _TOKEN = Pattern(rf"(?:(?-u:\b)|{_ESCAPE})(?:{'|'.join(_TOKEN_FORMS)})")
 _LEADING_ESCAPE = re.compile(_ESCAPE)
-_BEARER_IN_PROSE = re.compile(r"[Bb]earer (?:(?:[A-Z]?[a-z]{1,20}+|[A-Z]{1,20}+)(?:[-/._]|\Z))++")
+_BEARER_IN_PROSE = re.compile(
+    r"[Bb]earer (?>(?:(?:[A-Z]?[a-z]{1,20}+|[A-Z]{1,20}+)(?:[-/._]|\Z))+)"
+)
 
 _URL_PASSWORD = re.compile(
     rf"""
     {URL_USER} (?P<password>
-        [^\s/"`<>@]*+ (?: @ [^\s/"'`<>@?,;]*+ (?=@) )*+
+        [^\s/"`<>@]*+ (?>(?: @ [^\s/"'`<>@?,;]*+ (?=@) )*)
         | (?!\d*+/) [\w+/=]{{1,128}}+   # Base64, whose slashes should have been escaped
     ) @ (?=[\w\[$%{{/])
     | :// (?P<token> (?=[a-zA-Z]*+\d) [a-zA-Z0-9]{{32,}}+ ) (?: :x-oauth-basic | : )? @
@@ -43,7 +45,7 @@ _LOGIN = re.compile(
     r"""
     \bcurl [^\n]{0,256}? [ ](?:-u|--user)[ ]['"]?[\w.@-]{1,64}: ([^\s'"\\]++)
     | \blogin[ ][\w.@-]{1,64}\s{1,16}password[ ] (\S{1,512}+) (?=[ \t\r]*+(?:\n|\Z))  # .netrc
-    | \b(?:PASSWORD|IDENTIFIED[ ]BY)[ ]' ((?:[^'\n]|''){1,512}+) '  # SQL
+    | \b(?:PASSWORD|IDENTIFIED[ ]BY)[ ]' ((?>(?:[^'\n]|''){1,512})) '  # SQL
     | (?m:^)(?:requirepass|masterauth)[ ] (\S++)  # Redis
     """,
     re.VERBOSE,
@@ -56,17 +58,17 @@ _has_login_sign = compile_native(_LOGIN_SIGN)
 
 _KEY_NAME = "[A-Z0-9 ]{0,40}PRIVATE KEY(?: BLOCK)?-----"
 _KEY_EDGE = re.compile(f"-----(BEGIN|END) {_KEY_NAME}")
-_KEY_HEADERS = r"(?:\s*+(?:Proc-Type|DEK-Info|Version|Comment): [^\n]*+)*+"
-_KEY_LINES = r"(?:[ \t\r]*+\n\s*+[A-Za-z0-9+/=]++(?=[ \t\r]*+(?:\n|\Z)|-----END))++"
+_KEY_HEADERS = r"(?>(?:\s*+(?:Proc-Type|DEK-Info|Version|Comment): [^\n]*+)*)"
+_KEY_LINES = r"(?>(?:[ \t\r]*+\n\s*+[A-Za-z0-9+/=]++(?=[ \t\r]*+(?:\n|\Z)|-----END))+)"
 _WHOLE_KEY = re.compile(rf"{_KEY_HEADERS}{_KEY_LINES}(\s*+-----END {_KEY_NAME}|(?=\s*+\Z))")
-_FULL_LINE = re.compile(r"(?<![A-Za-z0-9+/\\])(?:\\[nr]|\+)?+([A-Za-z0-9+/]{40,}+=*+)")
-_SHORT_LINE = re.compile(r"(?<![\w./\\-])(?:\\[nr])?+([A-Za-z0-9+/]{4,}+=*+|\w\w==|\w{3}=)")
+_FULL_LINE = re.compile(r"(?<![A-Za-z0-9+/\\])(?>(?:\\[nr]|\+)?)([A-Za-z0-9+/]{40,}+=*+)")
+_SHORT_LINE = re.compile(r"(?<![\w./\\-])(?>(?:\\[nr])?)([A-Za-z0-9+/]{4,}+=*+|\w\w==|\w{3}=)")
 _WORD = re.compile(r"[A-Z]?[a-z/]++|[A-Z]++|\d++")
 _NEXT_LINE = re.compile(r".{0,200}\n?.{0,200}")
 _MAX_GAP = 200
 """Characters between two lines of a key, such as quotes, line numbers, a file's name or headers."""
 _FIRST_PIECE = re.compile(rf"(?m)^[\W\d]{{0,16}}-----BEGIN {_KEY_NAME}\s*+\Z")
-_LAST_PIECE = re.compile(rf"(?:[A-Za-z0-9+/=]*+\r?\n)*+-----END {_KEY_NAME}(?![^\r\n])")
+_LAST_PIECE = re.compile(rf"(?>(?:[A-Za-z0-9+/=]*+\r?\n)*)-----END {_KEY_NAME}(?![^\r\n])")
 
 SIGNS = (_TOKEN.unanchored, _URL_SIGN, _LOGIN_SIGN, _KEY_EDGE.pattern)
 """Patterns in native syntax. A text that matches none of them holds none of these secrets."""

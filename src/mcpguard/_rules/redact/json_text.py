@@ -9,21 +9,21 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-_CONTENT = r'(?:[^"\\]++|\\.)*+'
+_CONTENT = r'(?>(?:[^"\\]++|\\.)*)'
 _STRING = rf'"{_CONTENT}"'
-_NUMBER = r"-?[0-9]++(?:\.[0-9]++)?+(?:[eE][+-]?[0-9]++)?+"
+_NUMBER = r"-?[0-9]++(?>(?:\.[0-9]++)?)(?>(?:[eE][+-]?[0-9]++)?)"
 _LONE_STRING = re.compile(rf"\s*+({_STRING})\s*+", re.DOTALL)
 _SCALAR = re.compile(f"{_STRING}|{_NUMBER}", re.DOTALL)
 _STRETCH = re.compile(
     rf"""
-    [\[{{] (?: [\[\]{{}},:\s]++ | {_STRING}(?=\s*+[,:\]}}])
-             | (?:{_NUMBER}|true|false|null|NaN|-?Infinity)(?=\s*+[,\]}}]) )*+
+    [\[{{] (?>(?: [\[\]{{}},:\s]++ | {_STRING}(?=\s*+[,:\]}}])
+             | (?:{_NUMBER}|true|false|null|NaN|-?Infinity)(?=\s*+[,\]}}]) )*)
     """,
     re.VERBOSE | re.DOTALL,
 )
 _PART_OF_A_VALUE = re.compile(
     rf"""
-    (?P<string> "{_CONTENT}"? | '(?:[^'\\]++|\\.)*+'? )
+    (?P<string> "{_CONTENT}"? | '(?>(?:[^'\\]++|\\.)*)'? )
     | (?P<opening> [(\[{{] ) | (?P<closing> [)\]}}] ) | [,\s]
     """,
     re.VERBOSE | re.DOTALL,

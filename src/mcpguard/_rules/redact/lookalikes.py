@@ -22,12 +22,14 @@ _SETTING = re.compile(
     r"""
     true|false|null|none|nil|undefined|yes|no|on|off|required|optional|enabled|disabled
     | include|omit|same-origin|write|read | sha\d++ | arn:aws\S++ | \#[0-9a-f]{6}
-    | (?:[~^]|[<>]=?[ ]?) v?\d++(?:\.[\dx*]++)*+ (?:[-+ ,].*)? | v?\d{1,3}\.\d{1,3}\.[\dx]{1,3}
+    | (?:[~^]|[<>]=?[ ]?) v?\d++(?>(?:\.[\dx*]++)*) (?:[-+ ,].*)? | v?\d{1,3}\.\d{1,3}\.[\dx]{1,3}
     """,
     re.VERBOSE | re.IGNORECASE,
 )
 # A file or an environment variable in which the secret is kept.
-_PLACE = re.compile(r"(?:~|\.\.?|[A-Z]:)?(?:[/\\][A-Za-z]?[a-z0-9_. -]*+)++|[A-Z]++(?:_[A-Z]++)++")
+_PLACE = re.compile(
+    r"(?:~|\.\.?|[A-Z]:)?(?>(?:[/\\][A-Za-z]?[a-z0-9_. -]*+)+)|[A-Z]++(?>(?:_[A-Z]++)+)"
+)
 _PASSWORD = re.compile(r"pass_?(?:word|wd|phrase|code)")
 _COMMON_WORD = re.compile(r"\b(?i:the|an?|to|for|of|is|if|or|and|not|be|your|this|in|with|no)\b")
 _RANDOM = re.compile(r"(?=.*?[A-Za-z])(?=.*?\d)\S{6,}|[A-Za-z+/]{24,}=*|\d{4,}")

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..._conditions.dialect import Disputed, rewrite, tokens
-from ..._conditions.patterns import Search, compile_native, has_half_a_pair
+from ..._conditions.patterns import compile_native, has_half_a_pair
 from ..._values import PolicyError
 
 _ANCHOR = re.compile(r"[$^]|\\[AzbB].*")
@@ -29,6 +29,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _SEEN_BY_ANCHORS = (r"\w", r"(?-u:\w)", r"\n", r"\r")
 _EDGE = ""
 """Stands for the character before the text's first, and after its last."""
+_SHORTEST_PIECE = 128
 _MAX_REMEMBERED = 200_000
 _MAX_WORK = 2_000_000
 """Nodes that one search may add to new states. That takes about a second."""
@@ -53,6 +54,7 @@ class Pattern:
         self._search = compile_native(self._source)
         self._graph = _Graph(self._source)
         self._automaton = _Automaton(self._graph)
+        self._barrier = next(itertools.filterfalse(self._graph.can_read, " \n"), None)
 
     @property
     def unanchored(self) -> str:
@@ -70,7 +72,22 @@ class Pattern:
             return
         if self._automaton.size > _MAX_REMEMBERED:
             self._automaton = _Automaton(self._graph)
-        states = self._automaton.states_of(text)
+        automaton = self._automaton
+        limit = automaton.size + _MAX_WORK
+        for offset, piece in self._pieces(text):
+            if self._search(piece):
+                for start, end in self._follow(automaton.states_of(piece, limit)):
+                    yield offset + start, offset + end
+
+    def _pieces(self, text: str) -> Iterator[tuple[int, str]]:
+        """Cut the text where no match can pass, so that the engine can rule out most pieces."""
+        start = 0
+        while self._barrier and (end := text.find(self._barrier, start + _SHORTEST_PIECE)) >= 0:
+            yield start, text[start : end + 1]  # anchors need the barrier on both its sides
+            start = end
+        yield start, text[start:]
+
+    def _follow(self, states: list["_State"]) -> Iterator[Span]:
         end = 0
         can_start = map(operator.attrgetter("can_start"), states)
         for start in itertools.compress(itertools.count(), can_start):
@@ -116,8 +133,12 @@ class _Graph:
                 if following not in self.preceding:
                     unvisited.append(following)
                 self.preceding.setdefault(following, []).append(node)
-        sources = {node.source for node in self.preceding if node.kind == "character"}
-        self.tests: dict[str, Search] = {s: _native(s) for s in {*sources, *_SEEN_BY_ANCHORS}}
+        self._sources = {node.source for node in self.preceding if node.kind == "character"}
+        self.tests = {source: _native(source) for source in {*self._sources, *_SEEN_BY_ANCHORS}}
+
+    def can_read(self, character: str) -> bool:
+        """Whether this character may be part of a match."""
+        return any(self.tests[source](character) for source in self._sources)
 
     def _group(self, flags: set[str]) -> _Builder:
         """Read the alternatives up to the next unmatched `)`."""
@@ -238,9 +259,9 @@ class _Automaton:
         self._passed: dict[str, frozenset[str]] = {_EDGE: frozenset()}
         self._past_the_end = _State(self, frozenset(), _EDGE)
 
-    def states_of(self, text: str) -> list[_State]:
-        """The state at each position of the text, from 0 to its length."""
-        self._limit = self.size + _MAX_WORK
+    def states_of(self, text: str, limit: int) -> list[_State]:
+        """The state at each position, from 0 to the text's length. `size` may grow to the limit."""
+        self._limit = limit
         backwards = itertools.chain(text[::-1], [_EDGE])
         # Remembered steps are lookups in a dict, so this loop runs no Python code for them.
         states = itertools.accumulate(backwards, operator.getitem, initial=self._past_the_end)

@@ -20,7 +20,8 @@ _ANNOTATION = re.compile(r"""[\w.&\[\]<>| ]{1,40}? = (?=["'])""")
 STRING = re.compile(
     r"""
     (?: [bru] | [A-Z]\w{0,20}Str\( )? (?P<quote> "{3} | '{3} | ["'] )
-    (?P<content> (?: (?!(?P=quote))[^\\\n] | \\. | '' )*+ ) (?P<closed>(?P=quote))?
+    (?P<content> (?>(?: [^"'\\\n]++ | \\. | '' | (?!(?P=quote))["'] )*) )
+    (?P<closed>(?P=quote))?
     """,
     re.VERBOSE,
 )
@@ -28,30 +29,31 @@ _LIST_ITEM = re.compile(r"[\[,]\s*+")
 _ELEMENT = re.compile(r"([^<>\n]*+)</")
 _SHELL_DEFAULT = re.compile(r"[-=]?+([^\s?+{}][^\s{}]*+)\}")  # as in `${PASSWORD:-x}`
 BLOCK_MARKER = re.compile(r"[|>][+-]?[ \t]*+(?=\r?\n)")
-_LINE_BELOW = re.compile(r"[ \t\r]*+\n(?:[ \t\r]*+\n)*+(?P<indent>[ \t]*+)(?P<line>[^\r\n]++)")
+_LINE_BELOW = re.compile(r"[ \t\r]*+\n(?>(?:[ \t\r]*+\n)*)(?P<indent>[ \t]*+)(?P<line>[^\r\n]++)")
 
 # Where a value without quotes ends: on a line of its own, in a URL's query, and anywhere else.
 _WORD_OF_A_LINE = re.compile(r"\S++")
 _WORD_OF_A_QUERY = re.compile(r"""[^\s"'`&#<>)\]\\]++""")
 _WORD = re.compile(
     r"""
-    (?: \$?\{[^\s{}]{0,64}\} | [^\s"'`,;)}\]<\\] | \\(?![nrt"'])
+    (?>(?: \$?\{[^\s{}]{0,64}\} | [^\s"'`,;)}\]<\\] | \\(?![nrt"'])
       | [)\]](?=\w) | [,;](?= [^\s"'`,;=:(]++ (?![=:(]) )   # unless another field follows
-    )++
+    )+)
     """,
     re.VERBOSE,
 )
-_REST_OF_LINE = re.compile(r"(?:[ \t]*+(?!#)\S++)*+")
+_REST_OF_LINE = re.compile(r"(?>(?:[ \t]*+(?!#)\S++)*)")
 _END_OF_LINE = re.compile(r"[ \t]*+(?:[\r\n]|\Z)|[ \t]++(?:#|//|;)")
 _NEXT_PARAMETER = re.compile(r"[^\s&]{1,256}+&[\w-]++=")
 _HEADER_VALUE = re.compile(
     r"""
     (?i: basic|bearer|token|bot|negotiate|ntlm|apikey|digest|oauth|aws4-hmac-sha256 ) [ ]
-    (?: (?: [\w-]++=(?:"[^"\n]*+"|[^\s"',=]++) (?:,[ ]?)? )++ | (?P<word> (?![|=])[^\s"'`,\\]++ ) )
+    (?: (?>(?: [\w-]++=(?:"[^"\n]*+"|[^\s"',=]++) (?:,[ ]?)? )+)
+      | (?P<word> (?![|=])[^\s"'`,\\]++ ) )
     """,
     re.VERBOSE,
 )
-_COOKIES = re.compile(r"""[\w.-]++=(?![$%<{*])[^\s;"'`\\]++(?:; ?[\w.-]++=[^\s;"'`\\]*+)*+""")
+_COOKIES = re.compile(r"""[\w.-]++=(?![$%<{*])[^\s;"'`\\]++(?>(?:; ?[\w.-]++=[^\s;"'`\\]*+)*)""")
 
 # What may stand before a name that starts a line: a line number, a diff's sign or a comment's.
 _LINE_START = re.compile(
@@ -59,7 +61,7 @@ _LINE_START = re.compile(
 )
 _BEFORE_AN_OPERAND = re.compile(r"(?:\?|[=!]=|\bcase|\bin|\bif)\s*+\Z")
 _CODE_AFTER_A_STRING = re.compile(r"[\s),;\]}+%]|\.[a-z$ ]|\Z")
-_VARIABLE = re.compile(r"[-!&*@$]*+[A-Za-z_]\w*+(?:(?:\??\.|::|->)[A-Za-z_]\w*+)*+")
+_VARIABLE = re.compile(r"[-!&*@$]*+[A-Za-z_]\w*+(?>(?:(?:\??\.|::|->)[A-Za-z_]\w*+)*)")
 _START_OF_CODE = re.compile(r"""[(\[{<`/!~&*]|[a-zA-Z]{1,2}["']|[\w.:>$?-]++[(\[<]""")
 _SUBSTITUTION = re.compile(r"\$[({]|`|\{\{|%\(|<[\w .-]{1,64}>")
 _CALL = re.compile(r"""[\w.]++[(\[](?:["')]|\Z)""")
@@ -250,7 +252,7 @@ class Value:
         line = self._text[self._start : self._start + NEAR].partition("\n")[0].partition(" #")[0]
         if self._is_listed:
             return re.search(r"\s\S+(?:=|: )", line) is None
-        is_words = re.fullmatch(r"[a-z0-9]++(?: [a-z0-9]++)++\s*", line) is not None
+        is_words = re.fullmatch(r"[a-z0-9]++(?>(?: [a-z0-9]++)+)\s*", line) is not None
         is_password = lookalikes.is_password_name(self._name.text)
         return is_words and is_password and not (lookalikes.is_prose(line) or self._is_amid_code())
 
