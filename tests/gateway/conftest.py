@@ -1,9 +1,16 @@
+import asyncio
 import contextlib
+import threading
 
 import pytest
 
 from gateway import scripted_server
-from gateway.hosts import HttpHost, gateway, gateway_on_port
+from gateway.hosts import HttpHost, eventually, gateway, gateway_on_port
+from mcpguard import Guard
+from mcpguard._gateway.judge import Judge
+from mcpguard._gateway.port import PortFront
+from mcpguard._gateway.relay import Setup
+from mcpguard._gateway.target import Target
 
 
 @pytest.fixture
@@ -33,3 +40,33 @@ def through(server_log):
             return host
 
         yield connect
+
+
+@pytest.fixture
+def port():
+    """Serves a policy on a port from a thread of this process, which is quicker than a command.
+    Gives the URL."""
+    with contextlib.ExitStack() as stack:
+
+        def serve(path, *, url=None, command=(), said=None):
+            said = [] if said is None else said
+            judge = Judge(Guard.from_file(path), None, None, local=True)
+            front = PortFront(Setup(judge, Target(url, tuple(command)), said.append), list, 0)
+            loop = asyncio.new_event_loop()
+            serving = loop.create_task(front.serve())
+
+            def run():
+                with contextlib.closing(loop), contextlib.suppress(asyncio.CancelledError):
+                    try:
+                        loop.run_until_complete(serving)
+                    finally:
+                        loop.run_until_complete(loop.shutdown_asyncgens())
+
+            thread = threading.Thread(target=run)
+            thread.start()
+            stack.callback(thread.join)
+            stack.callback(loop.call_soon_threadsafe, serving.cancel)
+            eventually(lambda: said or serving.done())
+            return said[0].split()[-1]
+
+        yield serve

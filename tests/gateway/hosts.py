@@ -160,6 +160,15 @@ class HttpHost(Host):
         body = message if isinstance(message, bytes) else json.dumps(message).encode()
         self.http("POST", body, {"Content-Type": "application/json", **(headers or {})})
 
+    def send_without_waiting(self, message):
+        """For a request whose response does not begin at once."""
+
+        def send():
+            with contextlib.suppress(OSError, http.client.HTTPException):
+                self.send(message)
+
+        threading.Thread(target=send, daemon=True).start()
+
     def post_for_body(self, body):
         """The status and the body of a response that need not be a message."""
         connection = http.client.HTTPConnection(self._url.netloc, timeout=PATIENCE)

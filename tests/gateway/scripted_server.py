@@ -10,6 +10,7 @@ import http.server
 import json
 import os
 import queue
+import select
 import subprocess
 import sys
 import threading
@@ -49,7 +50,7 @@ class ScriptedServer:
         if "play" in payload:
             return payload["play"]
         match payload:
-            case {"params": {"arguments": {"play": list(items)}}}:  # all that a proxy passes on
+            case {"params": {"arguments": {"play": list(items)}}}:  # under any id
                 return [{"jsonrpc": "2.0", "id": payload["id"], **item} for item in items]
         return [self.answer(payload)] if {"id", "method"} <= payload.keys() else []
 
@@ -81,6 +82,9 @@ class ScriptedServer:
         elif self.behaviour == "new" and not modern:
             data = {"supported": ["2026-07-28"], "requested": "2025-11-25"}
             body = {"error": {"code": -32022, "message": "Unsupported version", "data": data}}
+        if self.behaviour.startswith("new-"):  # as in "new-32602", with the code for older clients
+            refusal = {"error": {"code": int(self.behaviour[3:]), "message": "No"}}
+            body = {"result": result} if modern else refusal
         return {"jsonrpc": "2.0", "id": request["id"], **body}
 
     def perform(self, item):
@@ -123,8 +127,11 @@ def over_http(server_log, behaviour="both", *, sessions=True, events=False):
 
     What a request plays goes on its own stream, and what a response plays on the stream of the
     latest request. What a notification plays goes on the GET stream. The act "break" ends a stream,
-    for the client to resume, and "raw" ends it with a text. With `events`, plain answers come on
-    a stream too.
+    for the client to resume, "cut" breaks its connection, and "raw" ends it with a text. With
+    `events`, plain answers come on a stream too.
+
+    `get_statuses` are the answers to the next GETs, and `lost_status` is for an unknown session.
+    `gets` counts the GETs, and `streams` has the request id of each stream that is open.
     """
     scripted_server, unasked, streams, closing = (
         ScriptedServer(server_log, behaviour),
@@ -141,7 +148,7 @@ def over_http(server_log, behaviour="both", *, sessions=True, events=False):
                 return self.head(307, {"Location": server.moved[self.path]})
             session = self.headers["Mcp-Session-Id"]
             if session and session not in server.sessions:
-                return self.head(404)
+                return self.head(server.lost_status)
             items = scripted_server.hear(payload)
             if isinstance(payload, dict) and not {"id", "method"} <= payload.keys():
                 for item in items:
@@ -165,23 +172,36 @@ def over_http(server_log, behaviour="both", *, sessions=True, events=False):
             streams.append(queue.Queue())
             for item in items:
                 streams[-1].put(item)
-            self.stream(streams[-1], payload["id"])
+            is_cut = any(item.get("act") == "cut" for item in items)
+            self.stream(streams[-1], payload["id"], {"Content-Length": "9999"} if is_cut else {})
 
         def do_GET(self):
+            server.gets += 1
+            if server.get_statuses:
+                return self.head(server.get_statuses.pop(0))
             self.stream(streams[-1] if self.headers["Last-Event-ID"] else unasked)
 
         def do_DELETE(self):
             server.sessions.discard(self.headers["Mcp-Session-Id"])
             self.head(200 if sessions else 405)
 
-        def stream(self, items, request_id=None):
-            self.head(200, {"Content-Type": "text/event-stream"})
+        def stream(self, items, request_id=None, headers=None):
+            server.streams.append(request_id)
+            try:
+                self.head(200, {"Content-Type": "text/event-stream", **(headers or {})})
+                self.play(items, request_id)
+            finally:
+                server.streams.remove(request_id)
+
+        def play(self, items, request_id):
             while not closing:
                 try:
                     item = items.get(timeout=0.02)
                 except queue.Empty:
+                    if select.select([self.connection], [], [], 0)[0]:  # the client has hung up
+                        return
                     continue
-                if item.get("act") == "break":
+                if item.get("act") in ("break", "cut"):
                     mark = item.get("event", 1)
                     return self.wfile.write(b"id: %d\r\nretry: 10\r\ndata: \r\n\r\n" % mark)
                 if item.get("act") == "raw":
@@ -206,7 +226,8 @@ def over_http(server_log, behaviour="both", *, sessions=True, events=False):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}/mcp"
         server.sessions, server.opened, server.headers = set(), 0, []
-        server.moved = {}
+        server.moved, server.lost_status = {}, 404
+        server.get_statuses, server.gets, server.streams = [], 0, []
         server.handle_error = lambda *_: None  # the gateway hangs up, as it may
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:

@@ -113,10 +113,9 @@ def test_answers_that_are_none(through, policy, way):
     for play, text in plays:
         assert text in host.ask(request(1, "tools/list", play=play))["error"]["message"]
     failing = call(1, play=[{"act": "status", "status": 503}])
-    if way == "url":
+    if way != "stdio":
         assert "HTTP 503" in host.ask(failing)["error"]["message"]
-    elif way == "port":
-        host.send(failing)
+    if way == "port":
         assert host.heads[-1][0] == 503
     assert verdict(host.ask(call(2))) == "ran"
 
@@ -147,6 +146,19 @@ def test_a_client_that_stops_reading_holds_the_server_back(policy, server_log):
         assert count.stat().st_size < 30
         host.reader.start()
         assert [host.read() for _ in range(201)][-1] == result(1, {})
+
+
+@pytest.mark.slow
+def test_results_that_a_client_does_not_read_are_left_with_the_server(policy, server_log):
+    with gateway(
+        policy({"get_a": {}}), "--", *scripted_server.command(server_log), reads=False
+    ) as host:
+        for number in range(20):
+            host.send(call(number, play=[{"act": "flood", "id": number, "size": 2 * 2**20}]))
+        eventually(lambda: "the client has stopped reading" in host.said())
+        assert len(scripted_server.heard(server_log)) < 5
+        host.reader.start()
+        assert [host.read()["id"] for _ in range(20)] == list(range(20))
 
 
 def test_a_client_that_closes_its_end_of_stdout(policy, server_log):

@@ -15,7 +15,7 @@ import endings
 import peers
 from gateway import scripted_server
 from gateway.hosts import MCPGUARD, HttpHost, call, eventually, gateway, result, verdict
-from support import MCP2, ROOT, needs_mcp2
+from support import MCP2, ROOT
 
 RULES = """
 import endings, mcpguard
@@ -53,7 +53,9 @@ async def connect(parameters, era):
 @pytest.mark.parametrize(
     ("name", "era"),
     [(name, peers.ERAS[0]) for name in endings.CASES]
-    + [("time_limit", era) for era in peers.ERAS[1:]],  # the eras differ in how they cancel
+    + [
+        ("time_limit", era) for era in peers.ERAS[1:]
+    ],  # the protocol versions differ in how they cancel
 )
 async def test_the_table(name, era, tmp_path):
     (tmp_path / "rules.py").write_text(RULES.format(name=name))
@@ -102,7 +104,7 @@ def test_an_error_of_the_protocol_is_redacted_and_not_refunded(through, policy):
 
 
 @contextlib.contextmanager
-def behind_the_proxy(policy, command):
+def on_a_port(policy, command):
     with gateway("--port", 0, policy, "--", *command) as running:
         eventually(lambda: "/mcp\n" in running.said())
         host = HttpHost(running.said().split()[3])
@@ -113,15 +115,12 @@ def behind_the_proxy(policy, command):
         assert "FAKE-1" not in running.said()
 
 
-@needs_mcp2
-def test_behind_the_proxy_only_an_error_result_is_refunded(policy, server_log):
+def test_on_a_port_only_an_error_result_is_refunded(policy, server_log):
     entry = {
         "redact": {"patterns": ["FAKE-1"]},
         "limits": [{"max": 2, "window": 600, "refund": True}],
     }
-    with behind_the_proxy(
-        policy({"get_a": entry}), scripted_server.command(server_log, "old")
-    ) as host:
+    with on_a_port(policy({"get_a": entry}), scripted_server.command(server_log, "old")) as host:
 
         def play(number, item):
             return host.ask(call(number, arguments={"play": [item]}))
@@ -133,12 +132,9 @@ def test_behind_the_proxy_only_an_error_result_is_refunded(policy, server_log):
         assert verdict(host.ask(call(4))) == "rate_limited"
 
 
-@needs_mcp2
-def test_behind_the_proxy_a_time_limit_does_not_keep_a_server_from_starting_again(
-    policy, server_log
-):
+def test_on_a_port_a_time_limit_does_not_keep_a_server_from_starting_again(policy, server_log):
     rules = policy({"get_a": {"time_limit": 0.5}, "delete_a": {}})
-    with behind_the_proxy(rules, scripted_server.command(server_log, "slow")) as host:
+    with on_a_port(rules, scripted_server.command(server_log, "slow")) as host:
         assert "error" in host.ask(call(0, "delete_a", {"play": [{"act": "exit"}]}))
         numbers = itertools.count(1)
         assert eventually(lambda: verdict(host.ask(call(next(numbers)))) == "ran")
@@ -187,11 +183,9 @@ def test_explain_shows_them(run, policy):
     ]
 
 
-@pytest.mark.parametrize(("rules", "body"), [({"redact": True}, b""), ({}, b"not JSON")])
-def test_the_body_of_an_http_error_passes_only_where_no_rule_reads_results(
-    through, policy, rules, body
-):
-    host = through("port", policy({"get_a": rules}))
+def test_the_body_of_an_http_error_does_not_pass_since_no_rule_has_read_it(through, policy):
+    host = through("port", policy({"get_a": {"redact": True}}))
     host.open()
     failing = json.dumps(call(1, play=[{"act": "status", "status": 500}])).encode()
-    assert host.post_for_body(failing) == (500, body)
+    status, body = host.post_for_body(failing)
+    assert status == 500 and b"HTTP 500" in body and b"not JSON" not in body

@@ -17,7 +17,7 @@ from gateway.upstream import COMMAND, over_http
 from support import needs_mcp2
 
 TIME = os.environ.get("MCP_SERVER_TIME")
-ERAS = {"legacy": "2025-11-25", "auto": "2026-07-28"}
+VERSIONS = {"legacy": "2025-11-25", "auto": "2026-07-28"}
 
 needs_time = pytest.mark.skipif(not TIME, reason="set MCP_SERVER_TIME to mcp-server-time's path")
 
@@ -78,7 +78,7 @@ def time_policy(run):
 
 
 async def check_time(client, mode):
-    assert client.protocol_version == ERAS[mode]
+    assert client.protocol_version == VERSIONS[mode]
     assert await listed(client) == ["get_current_time"]
     result = await client.call_tool("get_current_time", {"timezone": "UTC"})
     assert json.loads(result.content[0].text)["timezone"] == "UTC"
@@ -88,7 +88,7 @@ async def check_time(client, mode):
 
 @needs_mcp2
 @needs_time
-@pytest.mark.parametrize("mode", ERAS)
+@pytest.mark.parametrize("mode", VERSIONS)
 async def test_a_third_party_server_over_stdio(time_policy, tmp_path, mode):
     async with stdio_gateway(tmp_path / "log", mode, time_policy, "--", TIME) as client:
         await check_time(client, mode)
@@ -98,7 +98,7 @@ async def test_a_third_party_server_over_stdio(time_policy, tmp_path, mode):
 @needs_time
 async def test_a_third_party_server_over_http(time_policy):
     with http_gateway(time_policy, "--", TIME) as url:
-        for mode in ERAS:
+        for mode in VERSIONS:
             async with mcp.Client(url, mode=mode) as client:
                 await check_time(client, mode)
 
@@ -138,7 +138,11 @@ async def test_a_signal_ends_it_and_the_upstream_server(policy, port, number):
                     upstream = (await client.call_tool("get_a")).content[0].text
             else:
                 info = {"name": "test", "version": "1"}
-                hello = {"protocolVersion": ERAS["legacy"], "capabilities": {}, "clientInfo": info}
+                hello = {
+                    "protocolVersion": VERSIONS["legacy"],
+                    "capabilities": {},
+                    "clientInfo": info,
+                }
                 ask(gateway, "initialize", hello)
                 upstream = ask(gateway, "tools/call", {"name": "get_a"})["content"][0]["text"]
             gateway.send_signal(number)
@@ -178,7 +182,7 @@ async def test_a_person_at_the_client_approves(policy):
         return mcp.types.ElicitResult(action="decline")
 
     with http_gateway(policy({"get_a": {"approval": True}}), "--", *COMMAND, "sound") as url:
-        for mode in ERAS:
+        for mode in VERSIONS:
             async with mcp.Client(url, mode=mode, elicitation_callback=decline) as client:
                 assert await refused(client, "get_a")
     assert len(asked) == 2 and all("get_a" in question for question in asked)
@@ -239,18 +243,16 @@ def test_a_policy_that_does_not_load(run, policy):
     assert result.exit_code == 2 and "tols" in result.stderr
 
 
-def test_only_the_proxy_needs_the_extra_and_the_relay_needs_no_sdk(policy, server_log):
+def test_the_relay_needs_no_sdk(policy, server_log):
     code = "import sys; sys.modules.update(fastmcp=None, mcp=None); " + MCPGUARD[-1]
     command = [sys.executable, "-c", code, "gateway", policy({"get_a": {}})]
     with on_stdio([*command, "--", *scripted_server.command(server_log)]) as host:
         assert verdict(host.ask(call(1))) == "ran"
-    with on_stdio([*command, "--", *scripted_server.command(server_log, "new")]) as host:
-        assert host.open()["error"]["code"] == -32022
-        host.leave()
-        assert 'pip install ".[gateway]"' in host.said()
-    done = subprocess.run([*command, "--port", "0", "--", "x"], capture_output=True, text=True)
-    (line,) = done.stderr.splitlines()
-    assert done.returncode == 2 and 'pip install ".[gateway]"' in line
+    with (
+        scripted_server.over_http(server_log) as server,
+        on_stdio([*command, "--url", server.url]) as host,
+    ):
+        assert verdict(host.ask(call(1))) == "ran"
 
 
 ASKING_SERVER = """
@@ -269,7 +271,7 @@ server.run()
 
 @needs_mcp2
 @pytest.mark.filterwarnings("ignore:.*deprecated")
-async def test_roots_and_logs_reach_a_client_of_its_own_and_none_that_shares(policy, tmp_path):
+async def test_roots_and_logs_reach_the_client_that_they_are_for(policy, tmp_path):
     path, logged, asked = policy({"roots": {}, "get_a": {}}), [], []
 
     async def log(params):
@@ -289,15 +291,15 @@ async def test_roots_and_logs_reach_a_client_of_its_own_and_none_that_shares(pol
             assert (await alone.call_tool("roots")).content[0].text == "['file:///own']"
     with http_gateway(path, "--", sys.executable, "-c", ASKING_SERVER) as url:
         async with client(url, "file:///first") as first, client(url, "file:///second") as second:
-            for sharing in first, second:
-                with pytest.raises(mcp.MCPError, match="roots"):
-                    await sharing.call_tool("roots")
-    assert (asked, logged) == (["file:///own"], ["a line for one client"])
+            for one, root in (second, "file:///second"), (first, "file:///first"):
+                assert (await one.call_tool("roots")).content[0].text == str([root])
+    assert asked == ["file:///own", "file:///second", "file:///first"]
+    assert logged == ["a line for one client"] * 3
 
 
 @needs_mcp2
 @pytest.mark.parametrize("behaviour", ["brittle", "odd"])
-async def test_a_shared_server_that_is_old_or_has_an_odd_schema(policy, server_log, behaviour):
+async def test_a_server_on_a_port_that_is_old_or_has_an_odd_schema(policy, server_log, behaviour):
     with http_gateway(
         policy({"get_a": {}}), "--", *scripted_server.command(server_log, behaviour)
     ) as url:

@@ -1,4 +1,4 @@
-"""What the relay does of its own: verdicts, questions, cancellation, restarts and eras."""
+"""What the relay does of its own: verdicts, questions, cancellation, restarts and versions."""
 
 import json
 import socket
@@ -21,7 +21,6 @@ from gateway.hosts import (
     result,
     verdict,
 )
-from support import needs_mcp2
 
 each_way = pytest.mark.parametrize("way", WAYS)
 YES = {"action": "accept", "content": {"approve": True}}
@@ -117,9 +116,7 @@ def test_the_late_answer_to_another_cancelled_request_passes(through, policy):
 
 
 @pytest.mark.parametrize("way", ["url", "port"])
-def test_in_the_new_era_a_call_is_cancelled_by_hanging_up(
-    through, policy, server_log, tmp_path, way
-):
+def test_a_modern_call_is_cancelled_by_hanging_up(through, policy, server_log, tmp_path, way):
     host = through(way, policy({"get_a": {}}), "--audit", tmp_path / "audit")
     host.ask(DISCOVER)
     host.ask(call(1, modern=True, play=[note("x/started")]))
@@ -166,27 +163,22 @@ def test_a_server_that_cannot_be_started_again(through, policy):
 
 
 @pytest.mark.parametrize("behaviour", ["brittle", "silent", "old"])
-def test_a_client_that_asks_an_old_server_for_the_new_era(through, policy, behaviour):
+def test_a_client_that_asks_an_old_server_for_a_modern_version(through, policy, behaviour):
     host = through("stdio", policy({"get_a": {}}), "--timeout", 5, behaviour=behaviour)
     assert "error" in host.ask(DISCOVER)
     assert host.open()["result"]["serverInfo"]["name"] == "scripted_server"
     assert verdict(host.ask(call(1))) == "ran"
 
 
-@needs_mcp2
 @each_way
 @pytest.mark.parametrize("behaviour", ["old", "new"])
-def test_with_no_era_in_common_the_proxy_translates(through, policy, way, behaviour):
-    host, modern = through(way, policy({"get_a": {}}), behaviour=behaviour), behaviour == "old"
-    if not modern:
-        assert "result" in host.open()
-    for tool, expected in ("get_a", "ran"), ("delete_a", "denied"):
-        if way == "port" and modern:
-            host.headers = {"Mcp-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/call"}
-            host.headers["Mcp-Name"] = tool
-        response = host.ask(call(1, tool, modern=modern))
-        assert verdict(response) == expected
-        assert response["result"].get("isError", False) == (expected == "denied")
+def test_with_no_version_in_common_the_client_gets_the_servers_error(
+    through, policy, server_log, way, behaviour
+):
+    message = call(1, modern=True) if behaviour == "old" else hello()
+    direct = scripted_server.ScriptedServer(server_log, behaviour).answer(message)
+    assert "error" in direct
+    assert through(way, policy({"get_a": {}}), behaviour=behaviour).ask(message) == direct
 
 
 def test_an_http_server_has_one_session_until_it_forgets_it(through, policy, server_log):
@@ -202,7 +194,7 @@ def test_an_http_server_has_one_session_until_it_forgets_it(through, policy, ser
     assert host.leave() == 0 and not host.server.sessions
 
 
-def test_the_headers_of_the_new_era(through, policy):
+def test_the_headers_of_a_modern_request(through, policy):
     host = through("url", policy({"get_a": {}}))
     for zone, header in ("eu-1", "eu-1"), ("é\n", "=?base64?w6kK?="):
         assert verdict(host.ask(call(1, arguments={"zone": zone}, modern=True))) == "ran"
@@ -238,13 +230,16 @@ def test_a_replayed_result_cannot_pass_for_the_answer_to_a_later_request(through
     host.http("GET", headers={"Last-Event-ID": "1"})
     assert host.read()["result"]["content"][0]["text"] == "[redacted]"
 
-    # The scripted server plays the rest of its latest stream, whichever event the client names.
-    play = [{"act": "break", "event": 2}, note("x/replay"), secret, result(1, {})]
-    assert host.ask(request(1, "ping", play=play)) == "id: 2"
+    # The server is never asked for an old event, and a second answer on a stream is dropped.
+    assert (
+        host.ask(request(1, "ping", play=[{"act": "break", "event": 2}, result(1, {})])) == "id: 2"
+    )
     host.http("GET", headers={"Last-Event-ID": "1"})
-    assert host.read() == note("x/replay")
     host.http("GET", headers={"Last-Event-ID": "2"})
-    assert host.read() == result(1, {})
+    assert host.read() == result(1, {}) and host.server.gets == 2
+    twice = "".join(f"data: {json.dumps(one)}\n\n" for one in (result(1, {}), secret))
+    assert host.ask(request(1, "ping", play=[{"act": "raw", "text": twice}])) == result(1, {})
+    assert host.ask(request(1, "ping")) == result(1, {})
 
 
 @pytest.mark.parametrize("way", ["url", "port"])
@@ -295,6 +290,32 @@ def test_an_idle_client_is_told_of_an_edit_that_changes_the_list(through, policy
     policy({"delete_a": {}})
     assert host.read() == expected
     assert names(host.ask(listing)) == ["delete_a"]
+
+
+@pytest.mark.parametrize("opening", [hello(), DISCOVER], ids=["initialize", "discover"])
+def test_the_client_is_told_that_the_list_may_change(through, policy, opening):
+    host = through("stdio", policy({}))
+    for own, told in ({"tools": {}}, {"tools": {"listChanged": True}}), ({}, {}):
+        answer = host.ask({**opening, "play": [result(opening["id"], {"capabilities": own})]})
+        assert answer["result"]["capabilities"] == told
+
+
+@pytest.mark.parametrize("has_subscriptions", [False, True])
+def test_a_subscriber_hears_of_an_edit_though_the_servers_tools_never_change(
+    through, policy, has_subscriptions
+):
+    host = through("stdio", policy({"get_a": {}}))
+    meta = {"_meta": {"io.modelcontextprotocol/subscriptionId": "s"}}
+    wanted = {"notifications": {"toolsListChanged": True}}
+    acknowledged = "notifications/subscriptions/acknowledged"
+    play = (
+        {"play": [note(acknowledged, {**meta, "notifications": {}})]} if has_subscriptions else {}
+    )
+    answer = host.ask(request("s", "subscriptions/listen", {**wanted, "_meta": ENVELOPE}, **play))
+    assert answer == note(acknowledged, {**meta, **wanted})
+    host.ask(request(1, "tools/list", {"_meta": ENVELOPE}))
+    policy({})
+    assert host.read() == note(CHANGED, meta)
 
 
 def test_a_link_is_followed_as_explain_follows_it(through, run, policy, tmp_path):

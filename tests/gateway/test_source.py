@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -31,8 +32,8 @@ def test_a_command_gets_the_environment_and_every_page_is_read(run, monkeypatch)
     assert names(run("scan", "--json", "--", *COMMAND, "sound")) == ["get_a", "add_b"]
 
 
-@pytest.mark.parametrize("behaviour", ["brittle", "silent", "new"])
-def test_a_server_of_one_era(run, server_log, behaviour):
+@pytest.mark.parametrize("behaviour", ["brittle", "silent", "new", "new-32020", "new-32602"])
+def test_a_server_of_one_protocol_version(run, server_log, behaviour):
     listed = ["get_a", "delete_a"]
     assert (
         names(run("scan", "--json", "--", *scripted_server.command(server_log, behaviour)))
@@ -73,6 +74,63 @@ def test_a_url_gets_the_headers(run):
     with over_http() as (url, seen):
         assert names(run("scan", "--json", "--url", url, *HEADER)) == ["get_a", "delete_a"]
     assert set(seen) == {f"Bearer {SECRET}"}
+
+
+def test_a_header_can_come_from_the_environment(run, monkeypatch):
+    monkeypatch.setenv("LAB_KEY", f"Bearer {SECRET}\n")
+    flags = "--header-env", "Authorization=LAB_KEY"
+    with over_http() as (url, seen):
+        assert len(names(run("scan", "--json", "--url", url, *flags))) == 2
+    assert set(seen) == {f"Bearer {SECRET}"}
+    with over_http("error") as (url, _):
+        assert "bad key [masked]" in one_line(run("scan", "--url", url, *flags))
+
+
+@pytest.fixture
+def no_proxy(monkeypatch):
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "127.1"])
+@pytest.mark.parametrize("variable", ["HTTP_PROXY", "all_proxy"])
+def test_loopback_never_goes_through_a_proxy(run, monkeypatch, no_proxy, host, variable):
+    with over_http() as (proxy, seen_by_proxy), over_http() as (url, _):
+        monkeypatch.setenv(variable, proxy.removesuffix("/mcp"))
+        assert len(names(run("scan", "--json", "--url", url.replace("127.0.0.1", host)))) == 2
+    assert seen_by_proxy == []
+
+
+def test_another_host_goes_through_the_proxy(run, monkeypatch, no_proxy):
+    with over_http() as (proxy, _):
+        monkeypatch.setenv("HTTP_PROXY", proxy.removesuffix("/mcp"))
+        assert len(names(run("scan", "--json", "--url", "http://lab.invalid/mcp"))) == 2
+    assert "check the proxy" in one_line(run("scan", "--url", "http://lab.invalid/mcp"))
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "url"),
+    [
+        ("ALL_PROXY", f"gopher://me:{SECRET}@127.0.0.1:1", "http://lab.invalid"),
+        ("ALL_PROXY", "http://127.0.0.1:port", "http://lab.invalid"),
+        ("SSL_CERT_FILE", "absent.pem", "https://127.0.0.1:1"),
+        ("SSL_CERT_FILE", __file__, "https://127.0.0.1:1"),
+    ],
+)
+def test_a_bad_variable_is_named(run, policy, monkeypatch, no_proxy, variable, value, url):
+    monkeypatch.setenv(variable, value)
+    for command in ["scan"], ["gateway", policy({})], ["gateway", policy({}), "--port", "0"]:
+        line = one_line(run(*command, "--url", url))
+        assert variable in line and "unset that variable" in line
+
+
+def test_a_refusal_over_http_names_its_cure(run):
+    with over_http("locked") as (url, _):
+        assert f"run: mcpguard login {url}" in one_line(run("scan", "--url", url))
+        assert "not accept the credentials" in one_line(run("scan", "--url", url, *HEADER))
+    with over_http("sse") as (url, _):
+        assert "old SSE transport" in one_line(run("scan", "--url", url))
 
 
 def test_a_file_holds_a_result_its_tools_or_the_whole_response(run, save):
@@ -139,6 +197,9 @@ def test_credentials_stay_out_of_errors(run, behaviour, text):
         ("--url", "http://127.0.0.1", "--header", f"Key: {SECRET}\nOther: 1"),
         ("--url", "http://127.0.0.1", "--header", "Authorization:", "Bearer", SECRET),
         ("--tools", "tools.json", *HEADER),
+        ("--url", "http://127.0.0.1", "--header-env", f"Key={SECRET}"),
+        ("--url", "http://127.0.0.1", "--header-env", f"Key: {SECRET}"),
+        ("--header-env", "Key=PATH", "--", "server"),
     ],
 )
 def test_misuse(run, args):

@@ -12,7 +12,7 @@ LOG = note("notifications/message", {"level": "info", "data": ODD})
 FAILED = {"jsonrpc": "2.0", "id": 4, "error": SIGN_IN, **ODD}
 
 
-def old_era():
+def with_a_session():
     """Each message, and how many the host reads before it goes on."""
     capabilities = {"roots": {"listChanged": True}, "sampling": {}, "elicitation": {}, **ODD}
     yield hello(**capabilities), 1
@@ -40,7 +40,7 @@ def old_era():
     yield request(10, "ping"), 1
 
 
-def new_era():
+def modern():
     meta = {"_meta": {**ENVELOPE, **ODD}}
     yield request(1, "server/discover", meta), 1
     yield request(2, "tools/list", meta), 1
@@ -63,11 +63,12 @@ def play(host, exchanges, server_log):
         if isinstance(message, dict) and (message.get("result") or {}).get("content"):
             message["result"]["content"][0]["text"] = "pid"
     # As text, since 1 == 1.0, and the order of keys counts too.
-    return repr(received), repr(scripted_server.heard(server_log)), getattr(host, "heads", None)
+    heads = [(status, kind, bool(session)) for status, kind, session in getattr(host, "heads", [])]
+    return repr(received), repr(scripted_server.heard(server_log)), heads
 
 
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("exchanges", [old_era, new_era])
+@pytest.mark.parametrize("exchanges", [with_a_session, modern])
 def test_the_transcripts_are_equal(through, policy, server_log, tmp_path, way, exchanges):
     own = tmp_path / "direct"
     if way == "port":

@@ -48,10 +48,11 @@ def over_http(behaviour="sound"):
             seen.append(key := self.headers["Authorization"])
             token = (key or "").rpartition(" ")[2]
             body = answer(request, behaviour, token).encode() if "id" in request else b""
-            self.send_response(401 if behaviour == "locked" else 200 if body else 202)
+            refusal = {"locked": 401, "sse": 405}.get(behaviour)
+            self.send_response(refusal or (200 if body else 202))
             self.send_header("Content-Type", "application/json")
             self.end_headers()
-            self.wfile.write(b"" if behaviour == "locked" else body)
+            self.wfile.write(b"" if refusal else body)
 
         def log_message(self, *args):
             pass

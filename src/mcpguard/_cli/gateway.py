@@ -11,8 +11,9 @@ import click
 
 from .._gateway.approver import ApproverCommand
 from .._gateway.console import Console
-from .._gateway.judge import Judge
-from .._gateway.serve import report_reloads, serve
+from .._gateway.judge import Judge, report_reloads
+from .._gateway.relay import Setup
+from .._gateway.serve import serve
 from .loading import PolicyName, or_failure, policy_argument
 from .options import caller_name, guard_options
 from .source import Source, with_source
@@ -52,4 +53,4 @@ def gateway(
             guard = policy.load(watch=True, **options)
             judge = Judge(guard, caller, server, source.is_local)
         report_reloads(guard, policy.path, console.say)
-        serve(guard, judge, source, console.say, port)
+        serve(Setup(judge, source, console.say), port)

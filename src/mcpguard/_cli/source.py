@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import functools
+import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -26,6 +27,8 @@ class Source(Target):
     """A server, or a saved list of tools in its place."""
 
     file: Path | None = None
+    header_variables: dict[str, str] = field(default_factory=dict)
+    """For each header that `--header-env` gave, the variable that holds its value."""
 
     def __bool__(self) -> bool:
         return bool(self.file or self.url or self.command)
@@ -42,11 +45,22 @@ class Source(Target):
         return listing
 
 
-def _url(text: str) -> str:
+def http_url(text: str) -> str:
     with contextlib.suppress(ValueError):
         if (parts := urlsplit(text)).scheme in ("http", "https") and parts.hostname:
             return text
     raise click.BadParameter("expected an http:// or https:// URL")
+
+
+def _from_environment(header: str, variable: str) -> str:
+    """No message names the variable, since that may be the secret itself, given by mistake."""
+    if not variable or not _HEADER.fullmatch(f"{header}:") or ":" in header:
+        raise click.UsageError("--header-env takes Name=VARIABLE, without a $")
+    value = os.environ.get(variable, "").strip()
+    if not value or not _HEADER.fullmatch(f"{header}: {value}"):
+        fault = "does not hold one line of ASCII" if value else "is not set"
+        raise click.UsageError(f"--header-env: the variable for {header} {fault}")
+    return value
 
 
 def with_source(function: Callable[..., None], *, live: bool = False) -> Callable[..., None]:
@@ -56,8 +70,16 @@ def with_source(function: Callable[..., None], *, live: bool = False) -> Callabl
     @click.option(
         "--tools", "file", type=Path, metavar="FILE", hidden=live, help="A saved tools/list result."
     )
-    @click.option("--url", type=_url, metavar="URL", help="A server's Streamable HTTP endpoint.")
+    @click.option(
+        "--url", type=http_url, metavar="URL", help="A server's Streamable HTTP endpoint."
+    )
     @click.option("--header", multiple=True, metavar="'NAME: VALUE'", help="Sent to --url.")
+    @click.option(
+        "--header-env",
+        multiple=True,
+        metavar="NAME=VARIABLE",
+        help="A header whose value is in the environment.",
+    )
     @click.option(
         "--timeout",
         type=click.FloatRange(0, min_open=True),
@@ -71,6 +93,7 @@ def with_source(function: Callable[..., None], *, live: bool = False) -> Callabl
         file: Path | None,
         url: str | None,
         header: tuple[str, ...],
+        header_env: tuple[str, ...],
         timeout: float,
         command: tuple[str, ...],
         **options: Any,
@@ -85,8 +108,12 @@ def with_source(function: Callable[..., None], *, live: bool = False) -> Callabl
         if len(matches) < len(header) or (header and not url):
             raise click.UsageError("--header takes 'Name: value' in ASCII, and goes with --url")
         headers = {match[1]: match[2] for match in matches}
+        variables = dict(text.partition("=")[::2] for text in header_env)
+        if variables and not url:
+            raise click.UsageError("--header-env goes with --url")
+        headers |= {name: _from_environment(name, variables[name]) for name in variables}
         try:
-            function(source=Source(url, command, headers, timeout, file), **options)
+            function(source=Source(url, command, headers, timeout, file, variables), **options)
         except GatewayError as error:
             raise Failure(str(error)) from None
 

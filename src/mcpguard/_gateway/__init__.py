@@ -1,6 +1,7 @@
-"""The gateway: a relay between a client and a server that changes nothing but the guard's verdicts.
+"""The gateway: a relay between a client and a server that changes only what the guard must.
 
-A front (`stdio`, `port`) reads the client's messages, and `screen` refuses the ambiguous ones. A
-`relay` for each session pairs requests with answers, and hands calls and lists to `judge`, the one
-file that knows the engine. `proxy` stands in for a server that cannot be relayed to.
+A front (`stdio` or `port`) reads the client's messages, and `parsing` refuses the ambiguous ones.
+Each session has a `relay`, which every message passes in both directions. It reaches the server
+through `transports`, and hands calls and lists to `judge`. Only `judge` and `catalog` know the
+engine and the adapters.
 """

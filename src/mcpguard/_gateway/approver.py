@@ -11,7 +11,7 @@ import anyio
 from .._text import PLAIN_PASSWORD, masked
 from .._values import Call
 from .transports.child import Child
-from .transports.messages import Say, Tasks
+from .transports.interfaces import Say, Tasks
 from .transports.stderr import Stderr
 
 

@@ -1,26 +1,36 @@
-"""Joins the relay to the guard's engine. It holds no rule."""
+"""Joins the relay to the guard's engine. It holds no rule, and knows no transport."""
 
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 
 from .._adapters import elicit, listing, wire
 from .._adapters.protocol import CAPABILITIES
 from .._adapters.request import Request
 from .._adapters.second_name import refuse_second_name
+from .._conditions.facts import Fact
 from .._conditions.paths import Schema
 from .._engine.approvals import Question
 from .._engine.check import Check
 from .._engine.definitions import Entries
 from .._engine.route import ANONYMOUS, Connection, Route
 from .._guard import Guard
+from .._observe.log import log
+from .._rules.limits import Limit
+from .._stores.memory import MemoryStore
 from .._values import Call, PolicyError
 from .exchange import Exchange
+from .transports.interfaces import Say
 from .transports.messages import Json, part
+
+_HOUR = 3_600 * 10**6
+_TOKEN_FACTS = ("caller.scopes", "caller.claims")
 
 
 class Judge:
     def __init__(self, guard: Guard, caller: str | None, server: str | None, local: bool) -> None:
         """`local` is whether the server sees this machine's files, and so its symbolic links.
         Raises PolicyError."""
+        self.guard = guard
         self._caller, self._local = ANONYMOUS if caller is None else caller, local
         reads_server = guard._engine.policy.reads_server
         if server is None and reads_server is not None:
@@ -30,6 +40,19 @@ class Judge:
     def on_list_change(self, notify: Callable[[], None]) -> None:
         """`notify` is called on whichever thread reloads the policy."""
         self._wrap.shown.on_change = notify
+
+    async def catch_up(self) -> None:
+        """Reload the policy if its file has changed."""
+        await self.guard._engine.catch_up()
+
+    def warn(self, say: Say) -> None:
+        """Say what in the policy will not work as its author may expect."""
+        _warn_of_memory(self.guard, say)
+        _warn_of_token_facts(self.guard, say)
+
+    def log_failure(self) -> None:
+        """For an exception of `answer` that is being handled."""
+        log.exception("guard_error", rule="gateway")
 
     async def answer(self, exchange: Exchange) -> Json:
         """The result for a call or a list. Raises RpcError for an error."""
@@ -41,6 +64,7 @@ class Judge:
 
         def send(params: Json, check: Check) -> Awaitable[Json]:
             exchange.is_watched = check.needs_end and not self._wrap.engine.shadow
+            exchange.is_enforced = not self._wrap.engine.shadow
             return exchange.send(params)
 
         params, route = exchange.params, self._route(_Client(exchange))
@@ -67,7 +91,11 @@ class _Client(Connection):
         return listing.output_schema_of(await self._exchange.tool(tool))
 
     async def definitions(self, tool: str) -> Entries | None:
-        return await self._exchange.session.catalog.latest.entries(tool, self._exchange.list_tools)
+        exchange = self._exchange
+        exchange.forget_stale_list()
+        entries = await exchange.session.catalog.latest.entries(tool, exchange.list_tools)
+        exchange.rely_on(tool)
+        return entries
 
     def on_late_answer(self, notify: Callable[[], None]) -> None:
         self._exchange.on_late_answer(notify)
@@ -92,3 +120,42 @@ def _shows_forms(capabilities: Json) -> bool:
     """A client that names neither mode has forms only."""
     modes = capabilities.get("elicitation")
     return isinstance(modes, dict) and (modes.get("form") is not None or modes.get("url") is None)
+
+
+def report_reloads(guard: Guard, policy: Path, say: Say) -> None:
+    def report(problem: PolicyError | None) -> None:
+        if problem is None:
+            say(f"reloaded {policy}")
+        else:
+            say(f"the old policy stays in force: {' '.join(str(problem).split())}")
+
+    if guard._watch is not None:
+        guard._watch.report = report
+
+
+def _warn_of_memory(guard: Guard, say: Say) -> None:
+    """A host may start a gateway for each chat."""
+    if not isinstance(guard._store, MemoryStore):
+        return
+    for _, rule in guard._engine.policy:
+        if isinstance(rule, Limit) and rule.meter.window >= _HOUR and rule.scope != "session":
+            kept = f"the limit of {rule.meter}"
+        elif any(not widens for _, widens in rule.stateful_conditions()):
+            kept = "the history that restricts calls"
+        else:
+            continue
+        return say(
+            f"warning: {kept} ({rule.where}) is held in memory, and starts afresh with each "
+            "gateway; --storage sqlite:///FILE keeps it"
+        )
+
+
+def _warn_of_token_facts(guard: Guard, say: Say) -> None:
+    """A role that is given by a scope would otherwise lose its tools without a word."""
+    for _, rule in guard._engine.policy:
+        for operand in rule.all_operands():
+            if isinstance(operand, Fact) and operand.name in _TOKEN_FACTS:
+                return say(
+                    f"warning: {rule.where} depends on {operand.name}, but a gateway's caller has "
+                    "only a name; give the role by caller.name, and pass --caller NAME"
+                )

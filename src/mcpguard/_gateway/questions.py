@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Iterator
 
-from .transports.messages import Json, RequestId, cancellation, own_id, part
+from .transports.messages import Json, RequestId, cancellation, own_id, with_part
 
 MAX_OPEN = 10_000
 
@@ -40,7 +40,7 @@ class Questions:
         """The server's `notifications/cancelled`, as the client is to see it."""
         for shown, known in self._servers.items():
             if known == request_id and shown != request_id:
-                return {**cancel, "params": {**part(cancel, "params"), "requestId": shown}}
+                return with_part(cancel, "params", requestId=shown)
         return cancel
 
     def answered(self, response: Json) -> Json | None:

@@ -1,4 +1,4 @@
-"""What the gateway itself keeps of one client's session, and has open in it."""
+"""What the gateway keeps of one client's session, and has open in it."""
 
 import asyncio
 import secrets
@@ -7,19 +7,10 @@ from dataclasses import dataclass
 
 from .catalog import Catalog
 from .questions import Questions
-from .transports.messages import Json, Payload, RequestId, Tasks
+from .transports.interfaces import Server, Tasks
+from .transports.messages import Json, Payload, RequestId
 
 MAX_CANCELLED = 10_000
-
-Deliver = Callable[[Payload], Awaitable[None]]
-
-
-@dataclass(frozen=True)
-class Road:
-    """The way that one message came. Over HTTP, each has a road of its own."""
-
-    to_server: Deliver
-    to_client: Deliver
 
 
 @dataclass
@@ -32,13 +23,11 @@ class Cancelled:
 
 
 class Session:
-    def __init__(self, timeout: float, catalog: Catalog | None = None) -> None:
-        """Clients of the new era, whose sessions last for one request, can share a `catalog`."""
+    def __init__(self, server: Server, catalog: Catalog, timeout: float) -> None:
         self.name = secrets.token_hex(12)
-        self.timeout = timeout
+        self.server, self.catalog, self.timeout = server, catalog, timeout
         self.hello: Json | None = None
-        """The params of the client's `initialize`. The new era has none."""
-        self.catalog = catalog or Catalog()
+        """The params of the client's `initialize`. A modern client sends none."""
         self.questions = Questions()
         self.awaited: dict[RequestId | None, asyncio.Future[Json]] = {}
         """Requests at the server whose answers are for the gateway."""
@@ -60,10 +49,10 @@ class Session:
             cancelled.on_end()
         return cancelled.may_pass
 
-    def send_later(self, deliver: Deliver, message: Json) -> None:
-        """For the last word of a task that has been cancelled, and so cannot wait."""
+    def send_later(self, send: Callable[[Payload], Awaitable[None]], message: Json) -> None:
+        """For the last message of a task that has been cancelled, and so cannot wait."""
 
-        async def send() -> None:
-            await deliver(message)
+        async def deliver() -> None:
+            await send(message)
 
-        self.tasks.start(send())
+        self.tasks.start(deliver())

@@ -14,15 +14,13 @@ from collections.abc import Callable
 from typing import Any
 
 from .._observe.spool import write_all
-from . import screen
-from .exchange import Exchange
-from .judge import Judge
-from .relay import Relay
-from .session import Road, Session
-from .target import Target
+from . import parsing
+from .catalog import Catalog
+from .relay import Relay, Setup
+from .transports.interfaces import Channel, Connect, Say, Unreachable
 from .transports.lines import CHUNK, Lines, Oversize
-from .transports.messages import Json, Payload, RequestId, Say, encode, part
-from .upstream import Upstream
+from .transports.messages import Payload, RequestId, each, encode, is_request, own_request, part
+from .transports.versions import OWN_HELLO
 
 _MAX_UNREAD = 2**20
 _STALL_SECONDS = 10.0
@@ -30,93 +28,141 @@ _LAST_ANSWERS_SECONDS = 5.0
 
 
 class StdioFront:
-    """A `Listener` to the server."""
-
-    def __init__(
-        self, judge: Judge, target: Target, say: Say, on_start: Callable[[], None]
-    ) -> None:
-        self._target, self._say = target, say
-        self._session = Session(target.timeout)
-        self._relay = Relay(judge, self._session, say)
-        self._upstream = Upstream(target, self, say, self._schema_for, on_start)
-        self._output = _Output(say)
-        self._road = Road(self._upstream.send, self._output.write)
+    def __init__(self, setup: Setup, on_start: Callable[[], None]) -> None:
+        self._setup, self._on_start = setup, on_start
+        self._output = _Output(setup.say)
+        self._relay: _StartingRelay
 
     async def serve(self) -> None:
         """Until the client leaves. Raises GatewayError if the server does not start."""
-        patience = 0  # a host that sends a signal has waited already
-        talking = None
-        try:
-            await self._upstream.start()
-            talking = asyncio.create_task(self._talk())
-            failure = self._upstream.failure
-            ends: list[asyncio.Future[Any]] = [talking, failure, self._output.broken]
-            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-            if failure.done():
-                raise self._target.unreachable(failure.result())
-            if talking.done():
-                talking.result()
-            patience = 2
-        finally:
-            if talking is not None:
-                talking.cancel()
-            await self._relay.close()
-            await self._upstream.close(patience)
-            await self._output.flush()
+        target = self._setup.target
+        async with target.reach(self._setup.say) as connect:
+            relay = self._relay = _StartingRelay(self._setup, connect, self._output, self._on_start)
+            talking = None
+            patience = 0  # a host that sends a signal has waited already
+            try:
+                await relay.start()
+                talking = asyncio.create_task(self._talk())
+                ends: list[asyncio.Future[Any]] = [talking, relay.failure, self._output.broken]
+                await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+                if relay.failure.done():
+                    raise target.unreachable(relay.failure.result())
+                if talking.done():
+                    talking.result()
+                patience = 2
+            finally:
+                if talking is not None:
+                    talking.cancel()
+                await relay.close(patience)
+                await self._output.flush()
 
     async def announce_list_change(self) -> None:
-        await self._relay.announce_list_change(self._output.write)
-
-    async def receive(self, payload: Payload) -> None:
-        await self._relay.from_server(payload, self._output.write)
-
-    async def fail(self, request_id: RequestId, cause: str) -> None:
-        await self._relay.fail(request_id, self._target.safe(cause), self._output.write)
-
-    async def exited(self, cause: str) -> None:
-        await self.expired()
-
-    async def expired(self) -> None:
-        self._session.catalog.forget()
-        for cancellation in self._session.questions.orphan():
-            await self._output.write(cancellation)
+        await self._relay.announce_list_change()
 
     async def _talk(self) -> None:
         loop, lines, ended = asyncio.get_running_loop(), Lines(), asyncio.Event()
 
-        async def hear(chunk: bytes) -> None:
+        async def take(chunk: bytes) -> None:
             for line in lines.feed(chunk):
-                await self._hear(line)
+                await self._take_line(line)
 
         def read() -> None:
             # Each chunk is dealt with before the next is read, so a flood waits in the pipe.
             with contextlib.suppress(RuntimeError, concurrent.futures.CancelledError):  # at exit
                 try:
                     while chunk := _read_input():
-                        asyncio.run_coroutine_threadsafe(hear(chunk), loop).result()
+                        asyncio.run_coroutine_threadsafe(take(chunk), loop).result()
                 finally:
                     loop.call_soon_threadsafe(ended.set)
 
         threading.Thread(target=read, daemon=True).start()
         await ended.wait()
-        await hear(b"")
-        await self._upstream.confirm_start()
+        await take(b"")
+        await self._relay.confirm_start()
         with contextlib.suppress(TimeoutError):  # a script may close its end, and then read
             await asyncio.wait_for(self._relay.settled(), _LAST_ANSWERS_SECONDS)
 
-    async def _hear(self, line: bytes | Oversize) -> None:
+    async def _take_line(self, line: bytes | Oversize) -> None:
         try:
             if isinstance(line, Oversize):
-                raise screen.too_large(line.start, line.end)
+                raise parsing.too_large(line.start, line.end)
             if line.strip():
-                await self._relay.from_client(screen.read(line), len(line), self._road)
-        except screen.Rejected as rejected:
-            self._say(f"refused a message: {rejected}")
-            await self._output.write(rejected.response)
+                await self._relay.from_client(parsing.parse(line), len(line), self._output)
+        except parsing.Rejected as rejected:
+            self._setup.say(f"refused a message: {rejected}")
+            await self._output.send(rejected.response)
 
-    async def _schema_for(self, call: Json) -> Json:
-        exchange = Exchange(self._session, call, self._road)
-        return part(await exchange.tool(str(exchange.params.get("name"))), "inputSchema")
+
+class _StartingRelay(Relay):
+    """Tells a server that does not start, which ends the gateway, from one that fails later.
+
+    An older server may ignore `server/discover`, or exit on it. That is no failure to start, since
+    the client goes on to `initialize`.
+    """
+
+    def __init__(
+        self, setup: Setup, connect: Connect, client: Channel, on_start: Callable[[], None]
+    ) -> None:
+        super().__init__(setup, connect, client, Catalog())
+        self.failure: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        """Why the server did not start, if it did not. It is empty if the time ran out."""
+        self._on_start = on_start
+        self._has_started = asyncio.Event()
+        self._discover: RequestId | None = None
+
+    async def start(self) -> None:
+        try:
+            await asyncio.wait_for(self.server.start(), self._setup.target.timeout)
+        except (Unreachable, TimeoutError) as error:
+            raise self._setup.target.unreachable(str(error)) from None
+        self.server.listen(True)
+
+    async def confirm_start(self) -> None:
+        """For a client that leaves early: wait until the server has answered or failed."""
+        if not self._has_started.is_set() and not self._pending.keys() - {self._discover}:
+            await self.from_client(own_request("initialize", OWN_HELLO), 0, Channel())
+        self._session.tasks.start(self._expect_answer(None))
+        await self._has_started.wait()
+
+    async def from_client(self, payload: Payload, size: int, channel: Channel) -> None:
+        if not self._has_started.is_set() and any(map(is_request, each(payload))):
+            request = part(payload)
+            if request.get("method") == "server/discover":
+                self._discover = request["id"]
+            self._session.tasks.start(self._expect_answer(request.get("id")))
+        await super().from_client(payload, size, channel)
+
+    async def receive(self, payload: Payload, channel: Channel | None) -> None:
+        if not self._has_started.is_set():
+            self._has_started.set()
+            self._on_start()
+        await super().receive(payload, channel)
+
+    async def fail(self, request_id: RequestId, cause: str) -> None:
+        await super().fail(request_id, cause)
+        if request_id == self._discover:
+            self._discover = None
+        else:
+            self._give_up(cause)
+
+    def _report_loss(self, cause: str) -> None:
+        if self._has_started.is_set():
+            super()._report_loss(cause)
+        elif not self._pending:  # otherwise their failure tells
+            self._give_up(cause)
+
+    async def _expect_answer(self, request_id: RequestId | None) -> None:
+        try:
+            await asyncio.wait_for(self._has_started.wait(), self._setup.target.timeout)
+        except TimeoutError:
+            if request_id is not None and request_id == self._discover:
+                await self.fail(request_id, "it ignores server/discover")
+            elif request_id is None or request_id in self._pending:
+                self._give_up("")
+
+    def _give_up(self, cause: str) -> None:
+        if not self._has_started.is_set() and not self.failure.done():
+            self.failure.set_result(cause)
 
 
 def _read_input() -> bytes:
@@ -126,7 +172,7 @@ def _read_input() -> bytes:
         return b""
 
 
-class _Output:
+class _Output(Channel):
     """Stdout. Whoever writes waits while the client is behind, and so reads no more meanwhile."""
 
     def __init__(self, say: Say) -> None:
@@ -138,11 +184,14 @@ class _Output:
         self._stalled = False
         threading.Thread(target=self._run, daemon=True).start()
 
-    async def write(self, payload: Payload) -> None:
-        await self._wait_until_unread(_MAX_UNREAD)
+    async def send(self, payload: Payload) -> None:
         line = encode(payload) + b"\n"
         self._queued += len(line)
         self._lines.put(line)
+        await self.drain()
+
+    async def drain(self) -> None:
+        await self._wait_until_unread(_MAX_UNREAD)
 
     async def flush(self) -> None:
         with contextlib.suppress(TimeoutError):

@@ -1,15 +1,18 @@
 """The server that the gateway or a command is to reach: a URL or a command line."""
 
 import asyncio
+import contextlib
 import ipaddress
 import re
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from .._text import MASK, printable
-from .transports.messages import Listener, RpcError, Say, SchemaFor, Server, Unreachable
+from .probe import Probe
+from .transports.interfaces import Connect, Say, Unreachable
+from .transports.messages import RpcError
 from .transports.process import Process
-from .transports.visit import visiting
 
 
 class GatewayError(Exception):
@@ -31,23 +34,45 @@ class Target:
     def is_local(self) -> bool:
         return self.url is None or is_loopback(self.url)
 
-    async def fetch(self) -> list[object]:
-        try:
-            async with visiting(self.connect) as visit, asyncio.timeout(self.timeout):
-                return await visit.tools()
-        except (Unreachable, RpcError, TimeoutError) as error:
-            raise self.unreachable(describe(error)) from None
-
-    def connect(
-        self, listener: Listener, say: Say = _quiet, schema_for: SchemaFor | None = None
-    ) -> Server:
+    @contextlib.asynccontextmanager
+    async def reach(self, say: Say = _quiet, *, shared: bool = False) -> AsyncIterator[Connect]:
+        """Yields the function that makes a session with the server. `shared` says that several
+        clients will use it. Raises GatewayError."""
         if self.url is None:
-            return Process(self.command, listener, say, self.timeout)
+            yield lambda listener: Process(self.command, listener, say, self.timeout)
+            return
         # Here, so that a stdio server does not wait for the HTTP client to be imported.
         from .transports.endpoint import Endpoint
         from .transports.remote import Remote
 
-        return Remote(Endpoint(self.url, self.headers, self.timeout), listener, say, schema_for)
+        try:
+            endpoint = Endpoint(self.url, self.headers, self.timeout, shared=shared)
+        except Unreachable as error:
+            raise self.unreachable(str(error)) from None
+        try:
+            yield lambda listener: Remote(endpoint, listener, say)
+        finally:
+            await endpoint.close()
+
+    @contextlib.asynccontextmanager
+    async def probe(self) -> AsyncIterator[Probe]:
+        """An open session of our own, which may last for `timeout`. Raises GatewayError."""
+        async with self.reach() as connect:
+            probe, patience = Probe(connect), 0
+            try:
+                async with asyncio.timeout(self.timeout):
+                    await probe.open()
+                    yield probe
+                patience = 2
+            except (Unreachable, RpcError, TimeoutError) as error:
+                raise self.unreachable(describe(error)) from None
+            finally:
+                await probe.server.close(patience)
+
+    async def fetch(self) -> list[object]:
+        """All of the server's tools. Raises GatewayError."""
+        async with self.probe() as probe:
+            return await probe.tools()
 
     def unreachable(self, cause: str) -> GatewayError:
         """Without a cause, the time has run out."""

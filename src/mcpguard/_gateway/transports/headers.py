@@ -1,14 +1,19 @@
-"""The HTTP headers in which the new protocol era repeats parts of a request."""
+"""The protocol's HTTP headers, and those in which a modern request repeats parts of its body."""
 
 import base64
-import json
 import re
 from collections.abc import Iterator
 
-from .eras import VERSION, envelope
+from .exact_numbers import Number, dumps
 from .messages import Json, part
+from .versions import VERSION, envelope
 
 PROTOCOL_VERSION = "mcp-protocol-version"
+SESSION = "mcp-session-id"
+LAST_EVENT = "last-event-id"
+EVENT_STREAM = "text/event-stream"
+
+HEADER_MISMATCH = -32020
 
 _NAMED_BY = {
     "tools/call": "name",
@@ -21,7 +26,7 @@ _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 def mirrored(request: Json, schema: Json) -> dict[str, str]:
-    """The headers for a request of the new era. `schema` is that of the tool which it calls."""
+    """The headers for a modern request. `schema` is that of the tool which it calls."""
     params = part(request, "params")
     values = {PROTOCOL_VERSION: envelope(request)[VERSION], "mcp-method": request["method"]}
     name = params.get(_NAMED_BY.get(request["method"], ""))
@@ -32,12 +37,12 @@ def mirrored(request: Json, schema: Json) -> dict[str, str]:
 
 
 def contradiction(message: Json, headers: dict[str, str]) -> str | None:
-    """A header that names another method or tool than the body, which is what gets judged."""
+    """A header that names another method or tool than the body does. Only the body is judged."""
     method = message.get("method")
     if method is not None and headers.get("mcp-method", method) != method:
         return "Mcp-Method"
-    tool = part(message, "params").get("name")
-    if method == "tools/call" and "mcp-name" in headers and _decode(headers["mcp-name"]) != tool:
+    name = part(message, "params").get(_NAMED_BY.get(method or "", ""))
+    if method in _NAMED_BY and "mcp-name" in headers and _decode(headers["mcp-name"]) != name:
         return "Mcp-Name"
     return None
 
@@ -49,8 +54,8 @@ def _arguments(schema: Json, arguments: Json) -> Iterator[tuple[str, str]]:
         has_header = isinstance(token, str) and _TOKEN.fullmatch(token)
         if declared and isinstance(value, dict):
             yield from _arguments(declared, value)
-        elif has_header and isinstance(value, str | int | float):
-            text = value if isinstance(value, str) else json.dumps(value)
+        elif has_header and isinstance(value, str | int | float | Number):
+            text = value if isinstance(value, str) else dumps(value)
             yield f"mcp-param-{token}".lower(), text
 
 

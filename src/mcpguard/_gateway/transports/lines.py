@@ -6,7 +6,7 @@ from .messages import MAX_MESSAGE
 
 CHUNK = 2**16
 
-_SCRAP = 512
+_KEPT = 512
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,10 @@ class Lines:
         self._line += piece
         self._too_long = self._too_long or len(self._line) > self._limit
         if self._too_long:
-            del self._line[_SCRAP:-_SCRAP]
+            del self._line[_KEPT:-_KEPT]
 
     def _take(self) -> bytes | Oversize:
         line, too_long = bytes(self._line), self._too_long
         self._line.clear()
         self._too_long = False
-        return Oversize(line[:_SCRAP], line[-_SCRAP:]) if too_long else line
+        return Oversize(line[:_KEPT], line[-_KEPT:]) if too_long else line

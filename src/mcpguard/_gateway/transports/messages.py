@@ -1,37 +1,36 @@
-"""JSON-RPC messages as plain data: their kinds, their bytes, and what a transport is."""
+"""JSON-RPC messages as plain data: their kinds, their parts and their bytes."""
 
-import asyncio
 import json
 import re
 import secrets
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, Protocol, TypeGuard
+from typing import Any, TypeGuard
+
+from .exact_numbers import Number, dumps, parse_constant, parse_float, parse_int
 
 Json = dict[str, Any]
 Payload = Json | list[Json]
 """One message, or a batch."""
-RequestId = str | int | float
-Say = Callable[[str], None]
-"""Writes one line for the operator."""
-SchemaFor = Callable[[Json], Awaitable[Json]]
-"""The schema of the tool that a `tools/call` names."""
+RequestId = str | int | float | Number
 
 MAX_MESSAGE = 64 * 2**20
 TOO_LARGE = f"a message is larger than {MAX_MESSAGE // 2**20} MiB"
+NOT_MCP = "its answer is not a valid MCP message"
+
+LIST_CHANGED = "notifications/tools/list_changed"
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 INTERNAL_ERROR = -32603
-UNSUPPORTED_VERSION = -32022
 
 _ID = rb'"id"\s*:\s*(-?\d{1,20}|"[\w .:/-]{0,200}")'
 _ID_FIRST = re.compile(
     rb'\s*\{\s*(?:"(?:jsonrpc|method)"\s*:\s*"[^"\\]*"\s*,\s*)*' + _ID + rb"\s*,"
 )
 _ID_LAST = re.compile(rb",\s*" + _ID + rb'\s*(?:,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?\}\s*$')
-_STRING_OR_INFINITY = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")|Infinity')
-_compact = json.JSONEncoder(separators=(",", ":")).encode
+_decode = json.JSONDecoder(
+    parse_float=parse_float, parse_int=parse_int, parse_constant=parse_constant
+).decode
 
 
 class RpcError(Exception):
@@ -42,75 +41,21 @@ class RpcError(Exception):
         self.error = error
 
 
-class Unreachable(Exception):
-    """A message cannot be handed to the server. The text says why."""
-
-
-class Listener(Protocol):
-    """What a transport tells. Each request that it took ends in `receive` or in `fail`."""
-
-    async def receive(self, payload: Payload) -> None: ...
-
-    async def fail(self, request_id: RequestId, cause: str) -> None:
-        """The server will not answer this request."""
-
-    async def exited(self, cause: str) -> None:
-        """The server's process has ended by itself."""
-
-    async def expired(self) -> None:
-        """The server has forgotten the session, as it does when it is restarted or upgraded."""
-
-
-class Server(Protocol):
-    """One session with a server, which is opened again if it is lost."""
-
-    async def start(self) -> None:
-        """Raises Unreachable."""
-
-    async def send(self, payload: Payload) -> None:
-        """Hand a message on, without waiting for its answer."""
-
-    async def close(self, patience: float) -> None:
-        """End the session. The server has so many seconds to do that by itself."""
-
-
-class Tasks:
-    """Background tasks that end with their owner. The loop itself holds them only weakly."""
-
-    def __init__(self) -> None:
-        self._running: set[asyncio.Task[None]] = set()
-
-    def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
-        return task
-
-    async def cancel(self) -> None:
-        others = self._running - {asyncio.current_task()}
-        for task in others:
-            task.cancel()
-        await asyncio.gather(*others, return_exceptions=True)
-
-
 def encode(payload: Payload) -> bytes:
     """ASCII on one line, which no peer can split or decode in another way."""
-    text = _compact(payload)
-    if "Infinity" in text:  # a number such as 1e400, for which Python writes what is no JSON
-        text = _STRING_OR_INFINITY.sub(lambda match: match[1] or "1e999", text)
-    return text.encode()
+    return dumps(payload).encode()
 
 
-def decode(data: bytes) -> Payload | None:
-    """What a server wrote, or None if that is no JSON-RPC."""
+def decode(text: str) -> Payload | None:
+    """What a server wrote, or None if that is not JSON-RPC."""
     try:
-        payload: Payload = json.loads(data.decode("utf-8-sig", "replace"))
+        payload: Payload = _decode(text.removeprefix("\ufeff"))
     except (ValueError, RecursionError):
         return None
     return payload if payload and all(map(is_message, each(payload))) else None
 
 
-def id_in_scraps(start: bytes, end: bytes) -> RequestId | None:
+def id_at_either_end(start: bytes, end: bytes) -> RequestId | None:
     """The id of a message that cannot be read, if it stands at either end, where SDKs put it."""
     match = _ID_FIRST.match(start[:512]) or _ID_LAST.search(end[-512:])
     if match is None:
@@ -124,7 +69,7 @@ def each(payload: Payload) -> list[Json]:
 
 
 def is_id(value: object) -> TypeGuard[RequestId]:
-    return isinstance(value, str | int | float) and not isinstance(value, bool)
+    return isinstance(value, RequestId) and not isinstance(value, bool)
 
 
 def is_message(value: object) -> bool:
@@ -156,6 +101,20 @@ def part(value: object, *keys: str) -> Json:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, dict) else {}
+
+
+def with_part(value: Json, *keys: str, **members: object) -> Json:
+    """A copy in which the object under these keys has these members too."""
+    if not keys:
+        return {**value, **members}
+    return {**value, keys[0]: with_part(part(value, keys[0]), *keys[1:], **members)}
+
+
+def progress_token(message: Json) -> object:
+    """The token that a request offers for progress, or that a notification reports on."""
+    if is_request(message):
+        return part(message, "params", "_meta").get("progressToken")
+    return part(message, "params").get("progressToken")
 
 
 def cancelled_id(payload: Payload) -> RequestId | None:

@@ -2,51 +2,55 @@
 
 import asyncio
 import contextlib
+import math
 import os
 from collections.abc import Sequence
 
 from .child import Child
-from .eras import Handshake
+from .interfaces import Channel, Listener, Say, Server, Tasks, Unreachable
 from .lines import CHUNK, Lines, Oversize
 from .messages import (
     MAX_MESSAGE,
     TOO_LARGE,
     Json,
-    Listener,
     Payload,
     RequestId,
     RpcError,
-    Say,
-    Tasks,
-    Unreachable,
     cancelled_id,
     decode,
+    each,
     encode,
-    id_in_scraps,
+    id_at_either_end,
+    is_id,
+    is_request,
+    part,
+    progress_token,
     request_ids,
     response_ids,
     result_of,
 )
 from .stderr import Stderr
+from .versions import Handshake
 
 _EXITED = "it has exited"
 
 
-class Process:
-    """A `Server`. Its owner sends one message at a time."""
-
+class Process(Server):
     def __init__(self, command: Sequence[str], listener: Listener, say: Say, timeout: float):
         self._command, self._listener, self._say, self._timeout = command, listener, say, timeout
         self._child: Child | None = None
         self._stderr = Stderr(say)
         self._handshake = Handshake()
-        self._unanswered: set[RequestId] = set()
+        self._unanswered: dict[RequestId | None, tuple[object, Channel | None]] = {}
+        """The progress token and the channel of each open request, the latest last."""
+        self._sending = asyncio.Lock()
         self._replays: dict[RequestId | None, asyncio.Future[Json]] = {}
         self._tasks = Tasks()
         self._reading: asyncio.Task[None] | None = None
         self._restarts = Tasks()
         self._restarting: asyncio.Task[None] | None = None
         self._why_gone = _EXITED
+        self._is_closed = False
 
     async def start(self) -> None:
         try:
@@ -55,14 +59,16 @@ class Process:
             raise Unreachable(os.strerror(error.errno or 0)) from None
         self._reading = self._tasks.start(self._run(self._child))
 
-    async def send(self, payload: Payload) -> None:
+    async def send(self, payload: Payload, channel: Channel | None = None) -> None:
         requests = request_ids(payload)
-        if self._child is None and requests and self._restarting is None:
-            self._restarting = self._restarts.start(self._restart(payload))
-        if self._restarting is not None:
-            # In its own task, or a request that is cancelled would leave the handshake half done.
-            await asyncio.wait([self._restarting])
         try:
+            async with self._sending:  # messages that wait for a start keep their order
+                is_down = self._child is None and self._restarting is None
+                if is_down and requests and not self._is_closed:
+                    self._restarting = self._restarts.start(self._restart(payload))
+                if self._restarting is not None:
+                    # In its own task, or a cancelled request would leave the handshake half done.
+                    await asyncio.wait([self._restarting])
             self._handshake.note(payload)
             if self._child is not None or requests:  # the rest was meant for the one that died
                 self._write(payload)
@@ -72,11 +78,19 @@ class Process:
             for request_id in requests:
                 await self._listener.fail(request_id, str(error))
         else:
-            self._unanswered.update(requests)
-            self._unanswered -= {cancelled_id(payload)}
+            for request in filter(is_request, each(payload)):
+                self._unanswered[request["id"]] = progress_token(request), channel
+            self._unanswered.pop(cancelled_id(payload), None)
+
+    def lists_stale_before(self) -> float:
+        return -math.inf
 
     async def close(self, patience: float) -> None:
+        self._is_closed = True
         await self._restarts.cancel()
+        await self._stop(patience)
+
+    async def _stop(self, patience: float) -> None:
         child, self._child = self._child, None
         if child is not None:
             await child.end(patience)
@@ -105,7 +119,7 @@ class Process:
         try:
             result_of(await asyncio.wait_for(self._replays[request_id], self._timeout))
         except (TimeoutError, RpcError):
-            await self.close(patience=0)
+            await self._stop(patience=0)
             raise Unreachable("it was started again, and did not accept the handshake") from None
         finally:
             del self._replays[request_id]
@@ -124,7 +138,7 @@ class Process:
         while True:
             chunk = await child.stdout.read(CHUNK)
             for line in lines.feed(chunk):
-                await self._hear(line)
+                await self._receive(line)
             if not chunk:
                 break
         died = self._child is child
@@ -132,20 +146,20 @@ class Process:
         status = await child.end(patience=1)
         await asyncio.wait([copying], timeout=1)
         if died:
-            await self._mourn(f"it exited with status {status}{self._stderr.last_words()}")
+            await self._on_exit(f"it exited with status {status}{self._stderr.last_words()}")
 
-    async def _mourn(self, cause: str) -> None:
+    async def _on_exit(self, cause: str) -> None:
         for replay in self._replays.values():
             _resolve(replay, {})
-        unanswered, self._unanswered = self._unanswered, set()
-        await self._listener.exited(cause)
-        for request_id in unanswered:
+        unanswered, self._unanswered = self._unanswered, {}
+        await self._listener.session_lost(cause)
+        for request_id in filter(is_id, unanswered):
             await self._listener.fail(request_id, cause)
 
-    async def _hear(self, line: bytes | Oversize) -> None:
+    async def _receive(self, line: bytes | Oversize) -> None:
         if isinstance(line, Oversize):
             return await self._pass_over(line.start, line.end, TOO_LARGE)
-        payload = decode(line)
+        payload = decode(line.decode(errors="replace"))
         if payload is None:
             if line.strip():
                 await self._pass_over(line, line, "a line is no JSON-RPC")
@@ -154,14 +168,25 @@ class Process:
         answered = response_ids(payload)
         if isinstance(payload, dict) and answered and answered[0] in self._replays:
             return _resolve(self._replays[answered[0]], payload)
-        self._unanswered.difference_update(answered)
-        await self._listener.receive(payload)
+        for request_id in answered:
+            self._unanswered.pop(request_id, None)
+        await self._listener.receive(payload, None if answered else self._channel_for(payload))
+
+    def _channel_for(self, payload: Payload) -> Channel | None:
+        """On stdio, only progress names its request. The rest is taken to belong to the latest one,
+        so that a client on HTTP gets a call's log lines and questions before its result."""
+        wanted = progress_token(part(payload))
+        for token, channel in reversed(self._unanswered.values()):
+            if channel is not None and wanted in (None, token):
+                return channel
+        return None
 
     async def _pass_over(self, start: bytes, end: bytes, why: str) -> None:
         self._say(f"passed over the server's output, as {why}: {_excerpt(start)}")
-        request_id = id_in_scraps(start, end)
-        if request_id in self._unanswered and b'"method"' not in start[:64]:
-            self._unanswered.discard(request_id)
+        request_id = id_at_either_end(start, end)
+        is_response = b'"method"' not in start[:64]
+        if is_response and request_id is not None and request_id in self._unanswered:
+            del self._unanswered[request_id]
             await self._listener.fail(request_id, why)
 
 

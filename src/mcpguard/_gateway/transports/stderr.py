@@ -3,8 +3,8 @@
 import asyncio
 from collections import deque
 
+from .interfaces import Say
 from .lines import CHUNK, Lines, Oversize
-from .messages import Say
 
 _HOLD_SECONDS = 5.0
 _LONGEST_LINE = 4_096

@@ -1,28 +1,17 @@
-"""The two protocol eras: sessions that `initialize` opens, and, from 2026-07-28, requests that
-each carry their own envelope in `_meta`."""
+"""The two kinds of protocol version. In the older ones, `initialize` opens a session. In the modern
+ones, from 2026-07-28, each request says in its `_meta` who sends it; that part is its envelope."""
 
-from ..._adapters.protocol import CAPABILITIES
-from ..._adapters.wire import is_modern
-from .messages import (
-    METHOD_NOT_FOUND,
-    UNSUPPORTED_VERSION,
-    Json,
-    Payload,
-    is_request,
-    method_of,
-    own_id,
-    own_request,
-    part,
-)
+from .messages import Json, Payload, is_request, method_of, own_id, part
+
+FIRST_MODERN = "2026-07-28"
 
 VERSION = "io.modelcontextprotocol/protocolVersion"
 CLIENT_INFO = "io.modelcontextprotocol/clientInfo"
-
-DISCOVER_SECONDS = 5.0
-"""Some older servers never answer `server/discover`."""
+CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 
 _OURSELVES = {"name": "mcpguard", "version": "1"}
-OWN_ENVELOPE: Json = {VERSION: "2026-07-28", CAPABILITIES: {}, CLIENT_INFO: _OURSELVES}
+OWN_ENVELOPE: Json = {VERSION: FIRST_MODERN, CAPABILITIES: {}, CLIENT_INFO: _OURSELVES}
 OWN_HELLO: Json = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": _OURSELVES}
 
 
@@ -51,31 +40,12 @@ class Handshake:
 
 
 def envelope(payload: Payload) -> Json:
-    """What makes this a request of the new era. Empty if it is not one."""
+    """What makes this a modern request. Empty if it is not one."""
     meta = part(payload, "params", "_meta")
     if method_of(payload) == "initialize" or not is_modern(meta.get(VERSION)):
         return {}
     return {key: meta[key] for key in (VERSION, CAPABILITIES, CLIENT_INFO) if key in meta}
 
 
-def own_discover() -> Json:
-    return own_request("server/discover", {"_meta": OWN_ENVELOPE})
-
-
-def offers_new_era(response: Json) -> bool:
-    """Judged by the answer to `server/discover`."""
-    offered = part(response, "result").get("supportedVersions")
-    return any(map(is_modern, offered if isinstance(offered, list) else _supported(response)))
-
-
-def refuses_old_era(response: Json) -> bool:
-    """Judged by the answer to `initialize`."""
-    code = part(response, "error").get("code")
-    if code == UNSUPPORTED_VERSION:
-        return all(map(is_modern, _supported(response)))
-    return bool(code == METHOD_NOT_FOUND)
-
-
-def _supported(response: Json) -> list[object]:
-    versions = part(response, "error", "data").get("supported")
-    return versions if isinstance(versions, list) else []
+def is_modern(version: object) -> bool:
+    return isinstance(version, str) and version >= FIRST_MODERN

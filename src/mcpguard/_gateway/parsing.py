@@ -1,10 +1,11 @@
-"""Reads what a client sent, and refuses whatever a server might take for another message than the
-one that we see. Knows no session and no policy."""
+"""Strict parsing of what a client sent. It refuses whatever a server might read as another message
+than the one that was judged. It knows no session and no policy."""
 
 import json
 import math
 from collections.abc import Iterable
 
+from .transports.exact_numbers import Number, parse_constant, parse_float, parse_int
 from .transports.messages import (
     INVALID_REQUEST,
     PARSE_ERROR,
@@ -14,13 +15,14 @@ from .transports.messages import (
     RequestId,
     each,
     error_response,
-    id_in_scraps,
+    id_at_either_end,
     is_id,
     is_message,
     part,
 )
 
 JUDGED = ("tools/call", "tools/list")
+"""The requests that the relay hands to the judge."""
 
 
 class Rejected(Exception):
@@ -31,7 +33,7 @@ class Rejected(Exception):
         self.response = error_response(request_id, code, text)
 
 
-def read(data: bytes) -> Payload:
+def parse(data: bytes) -> Payload:
     reader = _Reader()
     try:
         payload: Payload = reader.decode(data.decode("utf-8-sig"))
@@ -47,7 +49,9 @@ def read(data: bytes) -> Payload:
 
 def too_large(start: bytes, end: bytes) -> Rejected:
     is_request = b'"method"' in start or b'"method"' in end
-    return Rejected(id_in_scraps(start, end) if is_request else None, INVALID_REQUEST, TOO_LARGE)
+    return Rejected(
+        id_at_either_end(start, end) if is_request else None, INVALID_REQUEST, TOO_LARGE
+    )
 
 
 class _Reader(json.JSONDecoder):
@@ -57,7 +61,10 @@ class _Reader(json.JSONDecoder):
 
     def __init__(self) -> None:
         super().__init__(
-            object_pairs_hook=self._object, parse_float=self._number, parse_constant=self._number
+            object_pairs_hook=self._object,
+            parse_int=parse_int,
+            parse_float=lambda text: self._finite(parse_float(text)),
+            parse_constant=lambda text: self._finite(parse_constant(text)),
         )
 
     def _object(self, pairs: list[tuple[str, object]]) -> Json:
@@ -66,8 +73,7 @@ class _Reader(json.JSONDecoder):
             self.ambiguity = "a repeated key"
         return value
 
-    def _number(self, text: str) -> float:
-        value = float(text)
+    def _finite(self, value: float | Number) -> float | Number:
         if not math.isfinite(value):
             self.ambiguity = "a number that is not finite"
         return value
