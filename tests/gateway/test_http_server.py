@@ -147,3 +147,10 @@ def test_a_tool_that_changes_while_a_person_is_asked(connect, server_log, monkey
     answer = host.ask(result(question["id"], YES))
     assert calls_in(server_log) == ([1] if tools == [GET] else [])
     assert (exchange.TOOL_CHANGED in str(answer)) == (tools != [GET])
+
+
+def test_an_http_error_after_a_question_comes_on_that_stream(connect):
+    host = connect({"approval": True})
+    question = host.ask(call(1, play=[{"act": "status", "status": 500}]))
+    assert "HTTP 500" in host.ask(result(question["id"], YES))["error"]["message"]
+    assert verdict(host.ask(call(2, "delete_a"))) == "denied"

@@ -14,6 +14,7 @@ import uvicorn
 from mcp.server.auth.provider import AccessToken, AuthorizationCode, RefreshToken
 from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions
 from mcp.shared.auth import OAuthToken
+from starlette.responses import JSONResponse
 
 import peers
 from gateway import upstream
@@ -28,7 +29,7 @@ class Authority:
 
     def __init__(self):
         self.clients, self.codes, self.access, self.refresh = {}, {}, {}, {}
-        self.issued, self.declines, self.is_down = 0, False, False
+        self.issued, self.declines, self.is_down, self.asks_late = 0, False, False, False
 
     async def get_client(self, client_id):
         return self.clients.get(client_id)
@@ -86,7 +87,13 @@ def authority(monkeypatch, tmp_path):
         def get_a() -> str:
             return f"your token is {next(iter(authority.access))}"
 
-        config = uvicorn.Config(server.streamable_http_app(), log_config=None, ws="none")
+        protected = server.streamable_http_app()
+
+        async def app(scope, receive, send):
+            is_open = authority.asks_late and scope.get("path") == "/mcp"
+            await (JSONResponse({}) if is_open else protected)(scope, receive, send)
+
+        config = uvicorn.Config(app, log_config=None, ws="none")
         web_server = uvicorn.Server(config)
         thread = threading.Thread(target=web_server.run, args=[[listener]])
         thread.start()
@@ -179,6 +186,11 @@ def test_a_revoked_sign_in_asks_for_another_which_a_running_gateway_takes_up(
     answer = host.ask(call(2))
     assert answer["result"]["content"][0]["text"] == "your token is [masked]"
     assert "SECRET" not in f"{refused}{answer}{said}"
+
+
+def test_a_server_that_asks_only_when_a_tool_is_called(run, authority):
+    authority.asks_late = True
+    assert "Signed in" in run("login", authority.url).stderr and authority.issued == 1
 
 
 def test_a_user_who_declines(run, authority):

@@ -225,9 +225,9 @@ class Reply(Channel):
         """End a reply that has nothing more to answer."""
         self.event_id = None
         self._resumed.set()
-        if self._status is not None and self._status >= 400:
+        if (self._status or 0) >= 400 and not self.response.streams:
             error = error_response(None, INTERNAL_ERROR, "the server did not take the message")
-            await self.response.whole(self._status, error)
+            await self.response.whole(self._status_for(error), error)
         await self.response.end()
 
     def _status_for(self, payload: Payload) -> int:

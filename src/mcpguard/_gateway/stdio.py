@@ -19,7 +19,7 @@ from .catalog import Catalog
 from .relay import Relay, Setup
 from .transports.interfaces import Channel, Connect, Say, Unreachable
 from .transports.lines import CHUNK, Lines, Oversize
-from .transports.messages import Payload, RequestId, each, encode, is_request, own_request, part
+from .transports.messages import Payload, RequestId, encode, is_request, own_request, part
 from .transports.versions import OWN_HELLO
 
 _MAX_UNREAD = 2**20
@@ -125,11 +125,13 @@ class _StartingRelay(Relay):
         await self._has_started.wait()
 
     async def from_client(self, payload: Payload, size: int, channel: Channel) -> None:
-        if not self._has_started.is_set() and any(map(is_request, each(payload))):
-            request = part(payload)
-            if request.get("method") == "server/discover":
+        request = part(payload)
+        # A call may wait for an approval, or run for long, so its delay says nothing of the server.
+        is_prompt = is_request(request) and request["method"] != "tools/call"
+        if is_prompt and not self._has_started.is_set():
+            if request["method"] == "server/discover":
                 self._discover = request["id"]
-            self._session.tasks.start(self._expect_answer(request.get("id")))
+            self._session.tasks.start(self._expect_answer(request["id"]))
         await super().from_client(payload, size, channel)
 
     async def receive(self, payload: Payload, channel: Channel | None) -> None:

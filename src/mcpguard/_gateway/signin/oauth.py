@@ -80,11 +80,17 @@ async def sign_in(url: str, redirect_uri: str, open_page: OpenPage) -> Json | No
         return auth.AuthorizationCodeResult(code=code, state=state, iss=answer.get("iss"))
 
     provider = OAuthClientProvider(url, _metadata(redirect_uri), storage, redirect, callback)
-    status = await _run(provider, storage, url, may_ask=True)
-    if not storage.has_new_tokens:
-        if status < 300:
+    challenge = await _send(_hello(url), url, read=False)
+    if challenge.is_success:
+        # Some servers ask only when a tool is called. They publish where to sign in all the same.
+        with contextlib.suppress(Unreachable):
+            await _run(provider, storage, url, httpx2.Response(401), only_get=True)
+        if provider.context.protected_resource_metadata is None:
             return None
-        raise Unreachable(f"it answered HTTP {status}, and did not ask for sign-in")
+        challenge = httpx2.Response(401)
+    elif challenge.status_code != 401:
+        raise Unreachable(f"it answered HTTP {challenge.status_code}, and did not ask for sign-in")
+    await _run(provider, storage, url, challenge)
     storage.store("authorization_server", provider.context.oauth_metadata)
     storage.store("resource", provider.context.protected_resource_metadata)
     return storage.saved
@@ -104,7 +110,7 @@ async def refresh(url: str, saved: Json) -> Json:
     except ValueError:
         return {}
     context.token_expiry_time = 1.0  # long ago, so that it refreshes first
-    status = await _run(provider, storage, url, may_ask=False)
+    status = await _run(provider, storage, url, None)
     if storage.has_new_tokens:
         return storage.saved
     if status in (0, 400, 401):
@@ -123,25 +129,37 @@ def _metadata(redirect_uri: str) -> auth.OAuthClientMetadata:
     )
 
 
-async def _run(provider: OAuthClientProvider, storage: _Storage, url: str, *, may_ask: bool) -> int:
-    """Send the provider's requests until it has new tokens. Unless it `may_ask`, it stops short of
-    the server's own challenge, which would start a sign-in. Returns the last status, or 0."""
-    logging.getLogger("mcp.client.auth.oauth2").disabled = True  # its tracebacks can quote a token
+def _hello(url: str) -> httpx2.Request:
     headers = {
         "accept": f"application/json, {EVENT_STREAM}",
         PROTOCOL_VERSION: OWN_HELLO["protocolVersion"],
     }
-    hello = httpx2.Request("POST", url, headers=headers, json=own_request("initialize", OWN_HELLO))
-    flow, status = provider.async_auth_flow(hello), 0
+    return httpx2.Request("POST", url, headers=headers, json=own_request("initialize", OWN_HELLO))
+
+
+async def _run(
+    provider: OAuthClientProvider,
+    storage: _Storage,
+    url: str,
+    challenge: httpx2.Response | None,
+    *,
+    only_get: bool = False,
+) -> int:
+    """Send the provider's requests until it has new tokens, and return the last status or 0.
+    `challenge` is the server's 401, which starts a sign-in. Without one, it only refreshes."""
+    logging.getLogger("mcp.client.auth.oauth2").disabled = True  # its tracebacks can quote a token
+    hello, status = _hello(url), 0
     try:
-        async with contextlib.aclosing(flow):
+        async with contextlib.aclosing(provider.async_auth_flow(hello)) as flow:
             request = await anext(flow)
-            while not storage.has_new_tokens and (may_ask or request is not hello):
-                response = await _send(request, url, read=request is not hello)
+            if challenge is not None:
+                request = await flow.asend(challenge)
+            while request is not hello and not storage.has_new_tokens:
+                if only_get and request.method != "GET":
+                    break
+                response = await _send(request, url, read=True)
                 status = response.status_code
                 request = await flow.asend(response)
-    except StopAsyncIteration:
-        pass
     except Unreachable:
         raise
     except Exception as error:

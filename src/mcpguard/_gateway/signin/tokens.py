@@ -84,13 +84,10 @@ class Tokens:
     def _read(self) -> Json:
         try:
             path = self._path()
-        except OSError:  # there is no home folder, so nobody has signed in
-            return {}
-        try:
             saved = part(json.loads(path.read_bytes()))
-        except (FileNotFoundError, NotADirectoryError):
+        except OSError:  # most servers need no sign-in, and must work without a home folder
             return {}
-        except (OSError, ValueError):
+        except ValueError:
             saved = {}
         if saved.get("version") != VERSION or not isinstance(saved.get("expires_at", 0), int):
             cause = f"{path} cannot be read, or is from a later version of mcpguard"
