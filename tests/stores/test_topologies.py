@@ -102,6 +102,23 @@ async def test_a_cluster_is_followed_through_a_hung_shard_and_a_restart(
     await guard.aclose()
 
 
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.parametrize(("mode", "uncounted"), [("deny", DOWN), ("allow", YES)])
+async def test_a_dead_shard_is_no_outage_for_the_others(
+    collected, start_redis, clock, mode, uncounted
+):
+    url, nodes = start_cluster(start_redis)
+    for node in nodes:  # or the Cluster would soon declare itself down as a whole
+        node.client.config_set("cluster-node-timeout", 600_000)
+    async with Guard(storage=url, storage_timeout=30, clock=clock, on_storage_error=mode) as guard:
+        guard.tools("reboot").quota(1, "day", counter="c")
+        assert await each_caller(guard) == {YES}
+        lost = nodes[0].client.dbsize()
+        nodes[0].kill()
+        codes = [(await guard.authorize("reboot", caller=caller)).code for caller in CALLERS]
+    assert (codes.count(uncounted), codes.count(NO)) == (lost, len(CALLERS) - lost)
+
+
 @pytest.fixture
 def watched(start_redis):
     """A master, its replica and a Sentinel, all with one password."""

@@ -40,8 +40,10 @@ class Charge:
 
 
 class Shortfall(NamedTuple):
-    """One of the charges that do not fit: an `Unmarked`, or else the limit with the longest wait,
-    or else a slot."""
+    """The charge to report when a call does not fit.
+
+    That is an `Unmarked` if one fails, or else the limit with the longest wait, or else a slot.
+    """
 
     charge: Charge
     wait: int | None
@@ -49,7 +51,7 @@ class Shortfall(NamedTuple):
 
 
 def fall_short(short: Sequence[tuple[Charge, int]]) -> Shortfall:
-    """From the charges that do not fit, each with what its meter's `take` gave."""
+    """Pick the shortfall among the charges that do not fit, each given with its wait."""
     charge, longest = short[0]
     for other, wait in short:
         if wait > longest:
@@ -142,10 +144,13 @@ class Store(Protocol):
         """Forget what has been spent from these counts."""
 
     async def issue(self, ticket: str, seconds: float, *, caller: str = "") -> None:
-        """Keep a ticket that can be claimed once, for so long. A caller that is named and has too
-        many loses its own oldest."""
+        """Keep a ticket that can be claimed once within `seconds`.
 
-    async def claim(self, ticket: str) -> Claim: ...
+        A named caller that has too many tickets loses its own oldest.
+        """
+
+    async def claim(self, ticket: str) -> Claim:
+        """Use up a ticket, and say whether it was valid."""
 
     def arrange(self, by_caller_only: bool) -> None:
         """Learn whether every key is by caller. Only a Redis Cluster cares."""

@@ -1,5 +1,7 @@
-"""What the SQLite and Redis stores both need because their storage is outside this process: a
-record of whether it is failing, and leases that free the slots of a process that has died."""
+"""What the SQLite and Redis stores both need, because their storage is outside this process.
+
+That is a record of whether the storage is failing, and leases that free a dead process's slots.
+"""
 
 import os
 import re
@@ -36,13 +38,15 @@ class Outage:
     def __init__(self, clock: Clock, timeout: float, mode: str) -> None:
         self._clock, self._timeout, self._mode = clock, timeout, mode
         self.failures = 0
-        self._known = self._trying = False
+        self.known = self._trying = False
         self._failed_at = self._reported_at = 0.0
 
     def take_turn(self) -> bool:
         """During an outage, let one attempt through when the pause is over, and fail the others.
-        Returns whether this is such an attempt, whose success ends the outage."""
-        if not self._known:
+
+        Returns whether this is such an attempt, whose success ends the outage.
+        """
+        if not self.known:
             return False
         age = self._clock() - self._failed_at
         # After a quiet spell the failure is old news, and no reason to fail anyone.
@@ -53,17 +57,17 @@ class Outage:
 
     def failed(self, error: Exception, **where: Any) -> StorageDown:
         now = self._failed_at = self._clock()
-        if not self._known or now >= self._reported_at + _REPORT_EVERY:
+        if not self.known or now >= self._reported_at + _REPORT_EVERY:
             self._reported_at = now
             cause = f"{type(error).__name__}: {_QUOTATION.sub('', str(error)):.300}".rstrip(":, ")
             log.error("storage_unavailable", cause=cause, on_storage_error=self._mode, **where)
-        self._known, self._trying = True, False
+        self.known, self._trying = True, False
         self.failures += 1
         return StorageDown()
 
     def ended(self) -> None:
-        if self._known:
-            self._known = False
+        if self.known:
+            self.known = False
             log.warning("storage_recovered")
 
 
@@ -147,7 +151,7 @@ def balance_of(meter: Meter, states: Sequence[Any], now: int) -> Balance:
 
 
 async def finish_quietly(giving_back: Awaitable[None]) -> None:
-    """A call that was cancelled still frees its slots, and one that has ended cannot be refused."""
+    """Give charges back even if the call is cancelled, and log a failure instead of raising it."""
     with anyio.CancelScope(shield=True):
         try:
             await giving_back
@@ -156,5 +160,5 @@ async def finish_quietly(giving_back: Awaitable[None]) -> None:
 
 
 def log_loss(error: StorageDown | StorageFull) -> None:
-    """The charge stays spent, and a slot lapses with its lease."""
+    """Log that a charge was not given back. It stays spent, and a slot lapses with its lease."""
     log.warning("not_given_back", cause=str(error) or "the storage is failing")

@@ -131,15 +131,13 @@ class TokenBucket(RateLimiter):
 
 def _bucket_of(item: RateLimitItem, identifiers: tuple[str, ...]) -> tuple[str, Bucket]:
     """The key and the meter. `item.key_for` would give ("a/b", "c") and ("a", "b/c") one key."""
-    prefix, meter = _bucket(item.namespace, item.amount, item.get_expiry())
-    if not identifiers:
-        return prefix, meter
-    if len(identifiers) == 1 and type(identifiers[0]) is str:
-        return f"{prefix}:{identifiers[0]}", meter
-    key = prefix
+    key, meter = _bucket(item.namespace, item.amount, item.get_expiry())
+    if len(identifiers) == 1:
+        (text,) = identifiers
+        return f"{key}:{text if type(text) is str else safe_string(text)}", meter
     for identifier in identifiers:
         text = identifier if type(identifier) is str else safe_string(identifier)
-        key = f"{key}:{text}" if len(identifiers) == 1 else f"{key}/{len(text)}:{text}"
+        key = f"{key}/{len(text)}:{text}"
     return key, meter
 
 

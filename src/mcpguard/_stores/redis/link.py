@@ -5,6 +5,7 @@ next, and tells a failing server from our own overload and from a Cluster that i
 """
 
 import asyncio
+import contextlib
 import functools
 import time
 from collections import deque
@@ -40,6 +41,8 @@ class _Queued(NamedTuple):
 
 
 class Link:
+    """Sends scripts to Redis from the event loop that made it."""
+
     def __init__(self, clients: list[Any], cluster: bool, timeout: float, outage: Outage) -> None:
         from redis import exceptions
 
@@ -52,6 +55,9 @@ class Link:
         self._connections = asyncio.Semaphore(MAX_CONNECTIONS if cluster else MAX_CONNECTIONS - 1)
         self._lanes: dict[bytes, deque[_Queued]] = {}
         self._sending: set[asyncio.Task[Any]] = set()
+        self._failed_keys: dict[str | None, bytes] = {}
+        """A key of each Cluster node that has failed in this outage. It leads to the node that
+        takes over, too."""
         if cluster:
             # redis-py must give up on moving keys well before our deadline, or they would look
             # like a server that does not answer.
@@ -65,7 +71,7 @@ class Link:
 
         If this is cancelled and the call turns out to have fitted, `undo` is called with the reply.
         """
-        is_probe = self._outage.take_turn()
+        is_probe = self._take_turn(keys[0])
         reply = self._enqueue(lane, scripts.CHARGE, keys, terms, undo)
         try:
             answer = await reply
@@ -83,15 +89,15 @@ class Link:
         reply.add_done_callback(_log_if_lost)
 
     async def run(self, script: Script, keys: list[bytes], *args: object) -> Any:
-        """Any other script, in a round trip of its own."""
-        is_probe = self._outage.take_turn()
+        """Run any other script, in a round trip of its own."""
+        is_probe = self._take_turn(keys[0])
         reply = await self.insist(script, keys, *args)
         if is_probe:
             self._outage.ended()
         return reply
 
     async def insist(self, script: Script, keys: list[bytes], *args: object) -> Any:
-        """The same, even during an outage's pause."""
+        """Run a script even during an outage's pause."""
         return await self._attempt(script, keys, args, self._loop.time() + self._timeout)
 
     async def aclose(self, *, connections: bool) -> None:
@@ -101,6 +107,23 @@ class Link:
             await client.aclose()
             if pool := getattr(client, "connection_pool", None):  # a Cluster has none
                 await pool.aclose()
+
+    def _take_turn(self, key: bytes) -> bool:
+        """As `Outage.take_turn`, except that one shard's failure is no outage for the others."""
+        if not self._outage.known:
+            self._failed_keys.clear()
+            return False
+        failing = set(map(self._node_of, self._failed_keys.values()))
+        if failing and None not in failing and self._node_of(key) not in failing:
+            return False
+        return self._outage.take_turn()
+
+    def _node_of(self, key: bytes) -> str | None:
+        """The Cluster node that holds a key, if the client knows."""
+        if self._cluster:
+            with contextlib.suppress(self._errors.RedisClusterException):
+                return str(self._clients[0].get_node_from_key(key).name)
+        return None
 
     async def _attempt(
         self, script: Script, keys: list[bytes], args: Sequence[object], deadline: float
@@ -137,6 +160,7 @@ class Link:
             time_given = deadline - sent_at - (self._ticker.stalled() - stalled_before)
             pool_is_empty = type(error) is self._errors.MaxConnectionsError
             if time_given >= self._timeout * 3 / 4 and not pool_is_empty:
+                self._failed_keys[self._node_of(keys[0])] = keys[0]
                 raise self._outage.failed(error) from None
             if self._outage.failures > failures:  # as another round trip found meanwhile
                 raise StorageDown from None
@@ -260,7 +284,7 @@ class _Ticker:
         self._late = 0.0
 
     def watch(self, trip: asyncio.Timeout, deadline: float) -> None:
-        """Until it is deleted from `trips`."""
+        """Hold a trip to its deadline, until it is deleted from `trips`."""
         self.trips[trip] = deadline
         if self._due is None:
             self._set_timer()
