@@ -90,6 +90,7 @@ def test_an_id_in_use_and_responses_that_answer_nothing(through, policy, server_
 
 
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.slow
 def test_a_message_past_the_limit(through, policy, way):
     host = through(way, policy({"get_a": {}}))
     host.open()

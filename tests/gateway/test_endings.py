@@ -57,7 +57,8 @@ async def connect(parameters, era):
         ("time_limit", era) for era in peers.ERAS[1:]
     ],  # the protocol versions differ in how they cancel
 )
-async def test_the_table(name, era, tmp_path):
+@pytest.mark.slow
+async def test_a_call_ends_through_the_gateway_as_on_every_other_way_in(name, era, tmp_path):
     (tmp_path / "rules.py").write_text(RULES.format(name=name))
     folders = os.pathsep.join([os.environ.get("PYTHONPATH", ""), str(ROOT / "tests")])
     command, *args = *MCPGUARD, "gateway", "rules.py:guard", "--", sys.executable, "-c", SERVER
