@@ -47,7 +47,7 @@ async def exchange(source):
         [{"name": "stop", "inputSchema": SCHEMA}, value(source)],
         [{"name": "spend", "inputSchema": value(source)}],
     ):
-        await route.listed({"tools": tools}, None, route.latest.edition)
+        await route.listed({"tools": tools}, None, route.tools.edition)
 
     async def tool(params):
         name, arguments = params["name"], params.get("arguments") or {}

@@ -2,7 +2,6 @@
 
 from ._adapters.decorators.decorate import Decorator
 from ._guard import Guard
-from ._selections import Section, Tools
 from ._stores.token_bucket import TokenBucket
 from ._values import (
     After,
@@ -16,6 +15,7 @@ from ._values import (
     Result,
     Usage,
 )
+from ._verbs import Section, Tools
 
 __all__ = [
     "After",

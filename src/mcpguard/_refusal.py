@@ -3,7 +3,7 @@
 import math
 
 from ._text import printable
-from ._values import Code
+from ._values import Code, Outcome
 
 _NEXT_STEP: dict[Code, str] = {
     "denied": "Do not retry this call.",
@@ -26,34 +26,40 @@ _NEXT_STEP: dict[Code, str] = {
 
 
 class Refusal(Exception):
-    """Raised by a step, to refuse the call."""
+    """Raised by a step, to refuse the call. The engine makes a `Decision` of it."""
 
+    retry_after: float | None = None
     excerpt = ""
     """The start of a result that is too large to hand on."""
+    outcome: Outcome = "refused"
+    """What became of the tool. It is something else for a call that had already started."""
 
-    def __init__(
-        self, code: Code, reason: str, rule: str | None = None, retry_after: float | None = None
-    ) -> None:
-        self.code, self.reason, self.rule, self.retry_after = code, reason, rule, retry_after
+    def __init__(self, code: Code, reason: str, rule: str | None = None) -> None:
+        self.code, self.reason, self.rule = code, reason, rule
 
-    def message(self, tool: object, started: bool = False) -> str:
+    @property
+    def started(self) -> bool:
+        return self.outcome != "refused"
+
+    def message(self, tool: object) -> str:
         name = f"'{printable(tool, 128)}'" if isinstance(tool, str) else "this tool"
         reason = self.reason if self.reason.endswith((".", "!", "?")) else self.reason + "."
         step = _NEXT_STEP[self.code]
         if self.retry_after is not None:
             step = f"Wait {math.ceil(self.retry_after)} s before you call again."
-        verdict = "was started, and may have taken effect" if started else "was refused"
+        verdict = "was started, and may have taken effect" if self.started else "was refused"
         message = f"Policy violation: the call to {name} {verdict}. {reason} {step}"
         return f"{message} Its text begins:\n{self.excerpt}" if self.excerpt else message
 
 
 def unavailable(rule: str | None = None) -> Refusal:
-    """One wording for hidden, unlisted and unknown tools, so that none can be told apart."""
+    """Refuse a hidden, unlisted or unknown tool, in words that do not tell which it is."""
     return Refusal("denied", "No such tool is available", rule)
 
 
 def broken(rule: str | None = None) -> Refusal:
-    """The cause goes to the log alone, since it may quote anything."""
+    """Refuse a call that could not be judged. The cause may quote anything, so it is only
+    logged."""
     return Refusal("guard_error", "The guard could not check it", rule)
 
 

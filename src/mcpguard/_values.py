@@ -27,6 +27,9 @@ Code = Literal[
     "definition_changed",
 ]
 
+Outcome = Literal["ok", "refused", "tool_error", "exception", "cancelled", "authorized"]
+"""How a call ended, as its audit event says."""
+
 DECISION_KEY = "mcpguard/decision"
 """Where a refusal has its code, in the `_meta` of a result."""
 
@@ -139,9 +142,9 @@ class Decision:
 
 
 def decided(**fields: object) -> Decision:
-    """A Decision, at a quarter of the cost of a frozen dataclass's constructor."""
+    """Make a Decision, at a quarter of the cost of a frozen dataclass's constructor."""
     decision = object.__new__(Decision)
-    vars(decision).update(fields)
+    object.__setattr__(decision, "__dict__", fields)
     return decision
 
 

@@ -15,7 +15,12 @@ from support import MCP2, ROOT, needs_mcp2
 SOURCES = sorted((ROOT / "src/mcpguard/_adapters").rglob("*.py"))
 PRIVATE = re.compile(r"_[a-z]\w*")
 PROVIDERS = "fastmcp.server.providers"
-NOT_PRIVATE = {"_meta", "_make"}  # a key of the protocol, and a documented method of named tuples
+NOT_PRIVATE = {
+    "_getframe",
+    "_replace",
+    "_meta",
+    "_make",
+}  # a key of the protocol, and a documented method of named tuples
 
 
 def rename(monkeypatch, kind, name):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from mcpguard import Guard
-from mcpguard._conditions.written import condition
+from mcpguard._conditions.condition import parse_condition
 from policies import DENIED, INVALID, OK, code, entry, error_of, guarded, nested
 
 NOT_NUMBERS = ["105", "0105", True, [105], {"n": 105}, math.nan, math.inf, object()]
@@ -86,7 +86,7 @@ async def test_an_absent_argument_is_judged_like_a_null_one(op, value, optional)
         ("args.a.*", {"a": [1, None]}, INVALID, DENIED),
         ("args.a.*", {"a": [1, "1"]}, INVALID, INVALID),
         ("args.a.*", {"a": "[1]"}, INVALID, INVALID),
-        ("args.a.*.b", {"a": [{"b": 1}, {}, None]}, OK, DENIED),
+        ("args.a.*.b", {"a": [{"b": 1}, {}, None]}, INVALID, DENIED),
         ("args.*", {"a": 1, "b": None}, OK, DENIED),
         (" args.a ", {"a": 1}, OK, DENIED),
         (["args.a", "args.b"], {"b": 1}, OK, DENIED),
@@ -248,7 +248,7 @@ def test_no_hint_changes_a_keyword(keys):
         ("eq", "${PROD_DB}", "${PROD_DB}"),
         ("in", ["a", "db-${STAGE:-prod}"], "${STAGE:-prod}"),
         ("eq", {"k": ["{{ secrets.db }}"]}, "{{ secrets.db }}"),
-        ("regex", "^${PREFIX}-", "${PREFIX}"),
+        ("regex", "^${PREFIX}-", None),
         ("within", "/home/${USER}/.ssh", "${USER}"),
         ("within", "/home/$USER/.ssh", "$USER"),
         ("within", "C:\\Users\\%USERNAME%", "%USERNAME%"),
@@ -260,4 +260,4 @@ def test_no_hint_changes_a_keyword(keys):
     ],
 )
 def test_a_condition_notices_a_placeholder(op, value, expected):
-    assert condition("args.a", op, value, False).placeholder == expected
+    assert parse_condition("args.a", op, value, False).placeholder == expected

@@ -5,7 +5,7 @@ from pydantic import Field, create_model
 
 import ways
 from mcpguard import Guard
-from mcpguard._conditions.lookalikes import lookalikes
+from mcpguard._conditions.lookalikes import Lookalikes
 from mcpguard._conditions.paths import parse_path
 from policies import DENIED, INVALID, OK, entry
 from ways import each_way
@@ -31,7 +31,7 @@ from ways import each_way
     ],
 )
 def test_the_search_finds_the_same_each_time(read, arguments, expected):
-    search = lookalikes(parse_path(f"args.{path}") for path in read.split()).search
+    search = Lookalikes([parse_path(f"args.{path}").steps for path in read.split()]).search
     assert search({"a": 1, "b": 1}) == []
     for _ in range(2):
         assert [".".join(path.steps) for path in search(arguments)] == expected.split()

@@ -234,7 +234,7 @@ def test_a_schema_that_is_too_deep_is_a_policy_error():
         ({"id": {"type": "integer"}}, "put it under 'properties'"),
         (having({"type": "object", "types": {"type": "array"}}), "put it under 'properties'"),
         ({"properties": {"additionalProperties": False}}, "write it beside 'properties'"),
-        ({"maximum": 100}, "put it under a field"),
+        ({"maximum": 100}, "put it in a field"),
         (having({"type": "array", "maxLength": 3}), "write 'maxItems'"),
         (having({"type": "string", "maximum": 3}), "write 'maxLength'"),
         (having({"type": "array", "format": "email"}), "put it under 'items'"),

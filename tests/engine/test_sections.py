@@ -163,7 +163,7 @@ async def test_more_kinds_of_caller_than_are_kept():
         caller = Caller("ann", [scope for n, scope in enumerate(scopes) if bits >> n & 1])
         expected = DENIED if scopes[bits % 7] in caller.scopes else OK
         assert await code(guard, {"a": bits % 7}, caller=caller) == expected
-    assert len(guard._engine.policy.plan("t")._kinds) <= 64
+    assert len(guard._engine.policy._plans["t", ()].by_kind) <= 64
 
 
 async def test_a_group_allows_and_counts_as_a_pattern_does():

@@ -19,8 +19,9 @@ from pathlib import Path
 
 VERSION = "io.modelcontextprotocol/protocolVersion"
 ZONE = {"type": "string", "x-mcp-header": "Zone"}
+ARGUMENTS = {"zone": ZONE, "vmid": {}, "path": {}}
 TOOLS = [
-    {"name": "get_a", "inputSchema": {"type": "object", "properties": {"zone": ZONE}}, "x-new": 1},
+    {"name": "get_a", "inputSchema": {"type": "object", "properties": ARGUMENTS}, "x-new": 1},
     {"name": "delete_a", "inputSchema": {"type": "object"}},
 ]
 

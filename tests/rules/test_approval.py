@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from mcpguard import Call, Guard, PolicyError, Refuse
-from mcpguard._engine.approvals import MAX_WAITING
+from mcpguard._rules.concurrency import MAX_WAITING
 
 
 def needing(approver, timeout=300, **options):

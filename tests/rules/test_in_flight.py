@@ -108,7 +108,7 @@ async def test_an_outer_guard_has_the_right_request_cancelled(guard):
         return call.tool != "act" or "late" not in call.arguments or await go_on.wait()
 
     guard.tools("act").validate(held_up)
-    outer.when("args.late", "exists", True).tools("act").time_limit(0.2)
+    outer.when("args.do", "eq", "work").tools("act").time_limit(0.2)
     async with peers.connect(server) as peer:
         outer.wrap(guard.wrap(peer.client))
         late = asyncio.create_task(peer.code("act", do="work", late=True))

@@ -7,7 +7,7 @@ import pydantic
 import pytest
 
 from mcpguard import Guard
-from mcpguard._conditions.numerals import as_number
+from mcpguard._conditions.arguments import as_number
 from policies import INVALID, LIMITED, OK, code, codes, error_of, guarded
 
 

@@ -1,5 +1,93 @@
-"""Names from MCP's specification that both the adapters and the gateway use. mcp 1.x lacks them."""
+"""MCP's messages in the shape that they have on the wire, which both major versions of the SDK and
+the gateway share."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._engine.engine import Request
+from .._refusal import Refusal, unavailable
+from .._values import Call
+
+Json = dict[str, Any]
 
 CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 HEADER_MISMATCH = -32020
+
+SECOND_NAME = re.compile(r"__[0-9a-f]{12}_.", re.S)
+"""FastMCP also runs an app's tool under such a name, which it does not list and no rule spells."""
+
+# It has a field that must be ticked, because some clients accept an empty form by themselves.
+_APPROVAL_FORM = {
+    "type": "object",
+    "properties": {"approve": {"type": "boolean", "title": "Run this call"}},
+    "required": ["approve"],
+}
+
+
+@dataclass(slots=True)
+class WireRequest(Request):
+    """A `tools/call` request."""
+
+    params: Json = field(default_factory=dict)
+    modern: bool = False
+    """Whether the protocol has rounds in place of requests from the server to the client."""
+    round: int = 0
+
+    def refuse(self, refusal: Refusal) -> None:
+        self.fault = self.fault or refusal
+
+
+def arguments_in(params: Json) -> Any:
+    arguments = params.get("arguments")
+    return {} if arguments is None else arguments
+
+
+def dumped(message: Any) -> Json:
+    if isinstance(message, dict):
+        return message
+    data: Json = message.model_dump(by_alias=True, mode="json", exclude_none=True)
+    return data
+
+
+def is_modern(version: object) -> bool:
+    """Whether this protocol version has rounds in place of requests from server to client."""
+    return isinstance(version, str) and version >= "2026-07-28"
+
+
+def tools_in(listing: Json) -> Iterator[Json]:
+    """The tools on a page of a list. What is malformed is left out, since no rule could judge
+    it."""
+    tools = listing.get("tools")
+    for tool in tools if isinstance(tools, list) else ():
+        named = isinstance(tool, dict) and isinstance(tool.get("name"), str)
+        if named and isinstance(tool.get("inputSchema"), dict):
+            yield tool
+
+
+async def refuse_second_name(request: WireRequest) -> None:
+    """A guard outside the server cannot tell what a `SECOND_NAME` stands for."""
+    name = request.tool
+    is_second_name = isinstance(name, str) and SECOND_NAME.match(name)
+    if is_second_name and await request.route.connection.schema(name) is None:
+        request.refuse(unavailable("second name"))
+
+
+def can_show_form(capabilities: object) -> bool:
+    """Whether a client can put a form to its user. One that names neither mode has forms only."""
+    modes = None if capabilities is None else dumped(capabilities).get("elicitation")
+    return isinstance(modes, dict) and (modes.get("form") is not None or modes.get("url") is None)
+
+
+def approval_form(call: Call) -> Json:
+    """The params of the `elicitation/create` request that asks a person to approve a call."""
+    message = f"Approve this tool call?\n{call}"
+    return {"mode": "form", "message": message, "requestedSchema": _APPROVAL_FORM}
+
+
+def approves(answer: object) -> bool:
+    accepted = isinstance(answer, dict) and answer.get("action") == "accept"
+    content = answer.get("content") if isinstance(answer, dict) and accepted else None
+    return isinstance(content, dict) and content.get("approve") is True

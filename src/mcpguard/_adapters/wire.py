@@ -1,79 +1,75 @@
-"""A `tools/call` in its wire shape, which both SDK majors and the gateway share."""
+"""Takes a `tools/call` request through the engine, and makes a result of the verdict. Wrapped
+clients, wrapped servers and the gateway all come this way."""
 
+import dataclasses
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from .._engine.approvals import Question, unreachable
-from .._engine.check import Check
-from .._engine.ending import Withheld
-from .._engine.engine import Engine
-from .._observe.audit import Outcome, outcome_of
-from .._values import DECISION_KEY, Decision, PolicyViolation
-from . import tasks
-from .request import Json, Request
+from .._engine.check import Check, End, Ending, EndStep
+from .._engine.engine import Refused
+from .._engine.route import AskNextRound
+from .._observe.audit import outcome_of
+from .._refusal import Refusal
+from .._rules.approval import unreachable
+from .._rules.results import fields_of
+from .._values import DECISION_KEY, Decision, Outcome, PolicyViolation
+from .protocol import CAPABILITIES, Json, WireRequest, dumped
 from .wrapping import Wrap
 
 Send = Callable[[Json], Awaitable[Any]]
 """Passes a request's params on, and gives the result as a dict or as the SDK's model."""
 
-
-def dumped(message: Any) -> Json:
-    if isinstance(message, dict):
-        return message
-    data: Json = message.model_dump(by_alias=True, mode="json", exclude_none=True)
-    return data
-
-
-def is_modern(version: object) -> bool:
-    """Whether this protocol version has rounds in place of requests from server to client."""
-    return isinstance(version, str) and version >= "2026-07-28"
+_TASKS = "io.modelcontextprotocol/tasks"
 
 
 async def call_tool(
     wrap: Wrap,
-    request: Request,
+    request: WireRequest,
     send: Callable[[Json, Check], Awaitable[Any]],
     raises: bool = False,
 ) -> Any:
-    """The tool's result as `send` gives it, or else our own as a dict."""
+    """Return the tool's result as `send` gives it, or else the guard's own as a dict."""
     engine = wrap.engine
-    if "task" in request.params:
-        request = tasks.as_task(request)
+    request.on_wire = True
+    if request.modern:
+        request.outcome_of = _outcome_of_round
+    if request.params.get("task") is not None:  # before 2026-07-28, the client asks for a task
+        request.route = dataclasses.replace(request.route, sees_end=False)
     if "requestState" in request.params or "inputResponses" in request.params:
-        request = await wrap.rounds.resume(request)
+        await wrap.rounds.resume(request)
+    admitted: list[tuple[Check, float]] = []
+
+    def run(check: Check) -> Awaitable[Any]:
+        admitted.append((check, engine.charger.now() if request.modern else 0))
+        params = request.params
+        if check.is_copied and params.get("arguments") is not None:
+            params = {**params, "arguments": check.forward()}
+        if check.call.needs_end:
+            check.call.at_end(_NO_TASK, _NO_TASK)
+            params = params if engine.shadow else _without_tasks(params)
+        return send(params, check)
+
     try:
-        check = await _judge(engine, request)
-    except Question as question:
-        asked = await wrap.rounds.ask(request, question)
-        if asked is not None:
-            return asked
-        check = await _judge(engine, request.refused(unreachable()))
-
-    if check.admitted:
-        params, forward = request.params, check.forward()
-        sent = params.get("arguments")
-        if sent is not None and sent is not forward:
-            params = {**params, "arguments": forward}
-        outcome = _round_outcome if request.modern else outcome_of
-        if check.needs_end:
-            params = tasks.in_line(params, check)
         try:
-            result = await engine.run(check, send(params, check), outcome, on_wire=True)
-        except Withheld:
-            result = None
-        # It may yet have been refused further in, on the values that the server made of it.
-        if check.decision is None or check.decision.allowed:
-            if request.modern and _unfinished(result):
-                return await wrap.rounds.suspend(request, check, dumped(result))
-            return result
-
+            result = await engine.call(request, run)
+        except AskNextRound as asking:
+            if (question := await wrap.rounds.ask(request, asking.question)) is not None:
+                return question
+            request.refuse(unreachable(None))
+            result = await engine.call(request, run)
+    except Refused as refused:
+        decision = refused.decision
+    else:
+        if request.modern and _asks_for_input(result):
+            return await wrap.rounds.suspend(request, *admitted[0], dumped(result))
+        return result
     if raises or wrap.raises:
-        raise PolicyViolation(check.refusal)
-    result = refused(check.refusal)
+        raise PolicyViolation(decision)
+    result = refusal_result(decision)
     return {**result, "resultType": "complete"} if request.modern else result
 
 
-def refused(decision: Decision) -> Json:
+def refusal_result(decision: Decision) -> Json:
     verdict: Json = {"code": decision.code, "retry_after": decision.retry_after}
     if decision.started:
         verdict["started"] = True
@@ -81,18 +77,39 @@ def refused(decision: Decision) -> Json:
     return {"content": content, "isError": True, "_meta": {DECISION_KEY: verdict}}
 
 
-def _judge(engine: Engine, request: Request) -> Awaitable[Check]:
-    tool, arguments, caller, route = request.tool, request.arguments, request.caller, request.route
-    if request.earlier is None:
-        return engine.admit(tool, arguments, caller, route)
-    return engine.reenter(request.earlier, tool, arguments, caller, route)
-
-
-def _unfinished(result: object) -> bool:
+def _asks_for_input(result: object) -> bool:
     if isinstance(result, dict):
         return result.get("resultType") == "input_required"
     return getattr(result, "result_type", None) == "input_required"
 
 
-def _round_outcome(result: object) -> Outcome | None:
-    return None if _unfinished(result) else outcome_of(result)
+def _outcome_of_round(result: object) -> Outcome | None:
+    return None if _asks_for_input(result) else outcome_of(result)
+
+
+def _without_tasks(params: Json) -> Json:
+    """Since 2026-07-28, a server may make a task of any call whose client can follow one, and the
+    result would then not come back this way. So where a rule must see it, the server is not
+    told."""
+    try:
+        meta = params["_meta"]
+        capabilities = meta[CAPABILITIES]
+        extensions = {**capabilities["extensions"]}
+        del extensions[_TASKS]
+    except (KeyError, TypeError):
+        return params
+    return {**params, "_meta": {**meta, CAPABILITIES: {**capabilities, "extensions": extensions}}}
+
+
+def _refuse_a_task(check: Check, ending: Ending) -> None:
+    """Withhold a task that the server has made all the same."""
+    if ending.outcome != "ok":
+        return
+    fields = fields_of(ending.result, on_wire=True) or {}
+    is_task = fields.get("resultType") not in (None, "complete", "input_required")
+    if is_task or ("task" in fields and "content" not in fields):
+        reason = "The server runs it as a task, whose result the guard would not see"
+        raise Refusal("result_withheld", reason)
+
+
+_NO_TASK = EndStep(End.PROTOCOL, _refuse_a_task)

@@ -1,32 +1,71 @@
-"""The options of one `guard.wrap`, and the means of changing someone else's object in place."""
+"""One `guard.wrap`: its options, the choice of an adapter, and the means of changing someone else's
+object in place. No framework is imported here, since a user who holds its object has done that."""
 
+import importlib
 import secrets
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from .._engine.engine import Engine
 from .._values import Caller, PolicyError
-from .advice import Advice
 from .decorators.decorate import Handlers
+from .listing import Offers
 from .rounds import Rounds
-from .shown import Shown
+from .running import CallContext
 
 _MARK = "__mcpguard_wraps__"
+
+# Where the class lives, its name, and the module and function that guard it.
+_ADAPTERS = (
+    ("mcp.client.session", "ClientSession", "client.session", "guard_session"),
+    ("mcp.client.client", "Client", "client.clients", "guard_client"),
+    ("mcp.client.session_group", "ClientSessionGroup", "client.clients", "guard_group"),
+    ("mcp.server.lowlevel.server", "Server", "server.sdk_servers", "guard_lowlevel"),
+    ("mcp.server.mcpserver", "MCPServer", "server.sdk_servers", "guard_server"),
+    ("mcp.server.fastmcp.server", "FastMCP", "server.sdk_servers", "guard_server"),
+    ("fastmcp.client.client", "Client", "client.clients", "guard_fastmcp_client"),
+    ("fastmcp.server.server", "FastMCP", "fastmcp.server", "guard_server"),
+    ("agents.mcp.server", "MCPServer", "frameworks.openai_agents", "guard_server"),
+    ("pydantic_ai.mcp", "MCPToolset", "frameworks.pydantic_ai", "guard_toolset"),
+    (
+        "langchain_mcp_adapters.client",
+        "MultiServerMCPClient",
+        "frameworks.langchain",
+        "guard_client",
+    ),
+    ("google.adk.tools.mcp_tool.mcp_toolset", "McpToolset", "frameworks.adk", "guard_toolset"),
+    ("claude_agent_sdk.types", "ClaudeAgentOptions", "frameworks.claude", "guard_options"),
+)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Wrap:
+    """All that an adapter is given."""
+
     engine: Engine
+    context: CallContext
     handlers: Handlers
     rounds: Rounds
-    advice: Advice
-    shown: Shown
+    offers: Offers
     caller: str | Caller | Callable[[Any], object] | None
     server: str | None
     raises: bool
     session: str = field(default_factory=lambda: secrets.token_hex(12))
     """Names the wrapped client, so that its session counts survive a reconnect or a clone."""
+
+    def install(self, target: Any) -> None:
+        """Guard the target with the adapter for its type."""
+        if isinstance(target, dict) and target.get("type") == "sdk":  # from create_sdk_mcp_server
+            target = target.get("instance")
+        for home, name, module, function in _ADAPTERS:
+            if isinstance(target, getattr(sys.modules.get(home), name, ())):
+                adapter = importlib.import_module(f".{module}", __package__)
+                self.once(target, getattr(adapter, function))
+                return
+        supported = ", ".join(f"{home}.{name}" for home, name, _, _ in _ADAPTERS)
+        raise TypeError(f"cannot guard this {type(target).__name__}; wrap takes {supported}")
 
     def once(self, target: Any, install: Callable[[Any, "Wrap"], None]) -> Any:
         """Guard the target, unless this guard already does. A later guard goes outside."""
@@ -66,11 +105,11 @@ def enforcing(target: Any) -> set[Engine]:
 
 def flags_added(target: Any, tool: str) -> tuple[str, ...]:
     """The confirm flags that the guards on a target may add to a tool's schema."""
-    return tuple(flag for engine in enforcing(target) for flag in engine.policy.plan(tool).flags)
+    return tuple(flag for engine in wraps_on(target) for flag in engine.added_flags(tool))
 
 
 def need(target: Any, path: str) -> Any:
-    """An attribute that the guard cannot do without, and that its owner does not promise."""
+    """Get an attribute that the guard cannot do without, and that its owner does not promise."""
     found = target
     for name in path.split("."):
         if not hasattr(found, name):
@@ -80,7 +119,7 @@ def need(target: Any, path: str) -> Any:
 
 
 def need_later(kind: type, name: str) -> None:
-    """The same for an object that only a call will bring: its class must declare or set it."""
+    """Check the same of an object that only a call will bring, by looking at its class."""
     for base in kind.__mro__:
         init = getattr(vars(base).get("__init__"), "__code__", None)
         if name in (*vars(base), *getattr(base, "__annotations__", ())):

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from typing import Any, NamedTuple
 
-from .._conditions import validators, words
+from .._conditions import parsing, validators
 from .._engine.rule import is_pattern
 from .._text import printable
 from .._values import PolicyError
@@ -56,7 +56,7 @@ def draft(tools: list[Tool]) -> Draft:
 
 def _obstacle(tool: Tool, category: str) -> str | None:
     try:
-        if is_pattern(words.name(tool.name)):
+        if is_pattern(parsing.name(tool.name)):
             return "a policy would read its name as a pattern"
         if category == EXECUTE:
             validators.for_tool(tool.schema)

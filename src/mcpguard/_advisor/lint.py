@@ -27,8 +27,7 @@ Check = Callable[[Survey], Iterable[Finding]]
 
 _OF_THE_POLICY: tuple[Check, ...] = (
     dead.rules_on_closed_tools,
-    dead.placeholders,
-    dead.idle_schemas,
+    dead.mistakes,
     contradictions.within_a_rule,
     contradictions.between_rules,
     sections.never_applying,

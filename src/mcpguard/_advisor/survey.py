@@ -4,23 +4,16 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from .._conditions.condition import Condition
+from .._conditions.comparison import Effect
+from .._conditions.condition import ValueCondition
+from .._conditions.facts import Location
 from .._conditions.paths import Path
 from .._engine.plan import Plan
 from .._engine.policy import Policy
 from .._engine.rule import Rule, Target
-from .._rules.access import Allow, Deny
-from .._rules.approval import Approval
-from .._rules.check_result import CheckResult
-from .._rules.deny_if import DenyIf
-from .._rules.limits import Limit
-from .._rules.max_in_flight import MaxInFlight
-from .._rules.max_result import MaxResult
-from .._rules.pin import Pin
-from .._rules.redact.rule import Redact
-from .._rules.remember import Remember
-from .._rules.time_limit import TimeLimit
-from .._rules.validate import Validate, ValidateOwn
+from .._rules.access import Allow, Deny, DenyIf
+from .._rules.approval import RequireApproval
+from .._rules.validate import Validate
 from .catalog import Tool
 from .categories import READ
 from .risk import assess
@@ -84,9 +77,19 @@ def checked_arguments(plan: Plan) -> set[str]:
     return {operand.steps[0] for operand in operands if isinstance(operand, Path)}
 
 
-def on_arguments(rule: Rule) -> list[Condition]:
+def on_arguments(rule: Rule) -> list[ValueCondition]:
     """Its conditions that compare arguments with a value in the policy. Lint can try those."""
-    return [condition for condition in rule.conditions if isinstance(condition, Condition)]
+    return [each for each in rule.conditions if isinstance(each, ValueCondition) and is_plain(each)]
+
+
+def passes(condition: ValueCondition, value: object, effect: Effect) -> bool | None:
+    """What a condition with a value in the policy says of one value of its argument."""
+    comparison = condition.comparison
+    return None if comparison is None else comparison.test(value, effect, Location.ELSEWHERE)
+
+
+def is_plain(condition: ValueCondition) -> bool:
+    return not condition.facts and condition.value_from is None
 
 
 def opened_by(plan: Plan) -> str:
@@ -98,23 +101,13 @@ def is_barred(plan: Plan) -> bool:
     return plan.hidden or bool(plan.rules(Deny))
 
 
-_AFTER_THE_START = MaxInFlight, TimeLimit, CheckResult, Redact, MaxResult
-
-
 def is_restricted(tool: Tool, plan: Plan) -> bool:
-    """These are not enough: one count over all tools, a limit that charges nothing, the tool's
-    own schema, a rule on an argument that this tool lacks, and one that acts once it runs."""
+    """Whether some rule restricts the tool. One on an argument that this tool lacks does not."""
     if not plan.rules(Allow) and any(rule.allows for _, rule in plan.attached):
         return True  # it is allowed only in sections
     for target, rule in plan.attached:
         paths = named_by(rule)
-        if isinstance(rule, Allow | ValidateOwn | Remember | Pin):
-            continue
-        if isinstance(rule, _AFTER_THE_START):
-            continue
-        if isinstance(rule, Limit) and (rule.cost == 0 or (target is None and not paths)):
-            continue
-        if not paths or any(path.declared(tool.schema) for path in paths):
+        if rule.restricts(target) and (not paths or any(p.declared(tool.schema) for p in paths)):
             return True
     return False
 
@@ -124,4 +117,4 @@ def _is_closed(plan: Plan) -> bool:
 
 
 def _is_supervised(plan: Plan) -> bool:
-    return any(not rule.conditions and rule.when is None for rule in plan.rules(Approval))
+    return any(not rule.conditions and rule.when is None for rule in plan.rules(RequireApproval))

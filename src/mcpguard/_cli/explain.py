@@ -1,20 +1,24 @@
 """`mcpguard explain`: the verdict on one call, and the rules that bear on it."""
 
+import json
 import sys
+from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import anyio
 import click
 
-from .._advisor.catalog import read_tools
-from .._advisor.survey import is_barred
-from .._engine.check import Check
-from .._rules.access import Allow
-from .._rules.validate import ValidateOwn
+from .._advisor import explain as advisor
+from .._advisor.offline import SavedServer, offline_engine
+from .._conditions import parsing
+from .._conditions.facts import ANONYMOUS, Location, identify
+from .._engine.engine import Request
+from .._engine.policy import Policy
+from .._engine.route import Route
 from .._text import printable
-from .._values import Decision
-from .bounds import bounds_of
-from .facts import applied, caller_from, moment_from, sections_of
+from .._values import Caller
 from .loading import PolicyName, or_failure, policy_argument
 from .options import caller_name, json_object
 from .output import Failure, echo
@@ -45,38 +49,53 @@ def explain(
     """Show the verdict on one call. Exits 1 unless it is allowed."""
     saved = Source(file=file).tools() if file else None
     with or_failure():
-        guard = policy.rules_only(saved)
-    given = json_object(arguments)
-    who, engine = caller_from(caller, scopes, claims), guard._engine
-    if at is not None:
-        moment = moment_from(at, engine.policy)
-        engine.now = lambda: moment
-    if file:
-        schema = next((t.schema for t in read_tools(saved) if t.name == tool), None)
-        if schema is None:
-            raise Failure(printable(f"{file} has no tool named {tool!r}"))
-    else:
-        schema = {"properties": {name: {} for name in given}}
-
-    async def judge() -> Check:
-        return await guard._admit(tool, given, who, server, schema, dry_run=True, sees_end=False)
-
-    with or_failure():
-        check = anyio.run(judge)
-    decision = Decision(allowed=True) if check.admitted else check.refusal
-    plan, notes = applied(engine.policy, check), []
-    if not file and plan.rules(ValidateOwn) and not is_barred(plan):
-        notes.append(("Note", "not validated against the tool's own schema; add --tools FILE"))
-    if check.history is not None and check.history.wanted:
-        notes.append(("Note", "a rule asks what came before; history is taken to be empty"))
-    if server is None and engine.policy.reads_server:
-        notes.append(("Note", "the policy reads the server's name; add --server NAME"))
-    listing = (rule.where for _, rule in plan.attached if isinstance(rule, Allow))
-    facts = [("Verdict", decision.code), ("Rule", decision.rule or next(listing, "default"))]
-    if not decision:
-        facts.append(("Message", decision.message))
-    facts += sections_of(engine.policy, check)
-    facts += bounds_of(plan)
-    for label, text in facts + notes:
+        rules = policy.rules()
+        connection = SavedServer(rules, saved)
+        name = None if server is None else parsing.option("server", parsing.name, server)
+    given, who = json_object(arguments), identify(_caller_from(caller, scopes, claims))
+    moment = None if at is None else _moment_from(at, rules)
+    schema = connection.schema_for(tool, given)
+    if schema is None:
+        raise Failure(printable(f"{file} has no tool named {tool!r}"))
+    route = Route(connection, Location.IN_PROCESS, name, schema, sees_end=False, dry_run=True)
+    engine = offline_engine(rules, now=None if moment is None else lambda: moment)
+    request = Request(tool, given, who or ANONYMOUS, route)
+    decision, lines = anyio.run(advisor.explain, engine, request, file is not None)
+    for label, text in lines:
         echo(f"{label + ':':9}{printable(text)}", 9)
     sys.exit(not decision)
+
+
+def _caller_from(name: str | None, scopes: Sequence[str], claims: Sequence[str]) -> str | Caller:
+    if not scopes and not claims:
+        return name or ANONYMOUS
+    known: dict[str, Any] = {}
+    for claim in claims:
+        _add_claim(known, claim)
+    return Caller(name or ANONYMOUS, scopes, known)
+
+
+def _moment_from(text: str, policy: Policy) -> datetime:
+    """Read a date and a time. Without an offset, it is one in the policy's zone."""
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment if moment.tzinfo else moment.replace(tzinfo=policy.timezone).astimezone()
+    except (ValueError, OverflowError):
+        raise click.UsageError("--at takes a date and a time, such as 2026-12-25T18:30") from None
+
+
+def _add_claim(claims: dict[str, Any], written: str) -> None:
+    key, equals, text = written.partition("=")
+    *outer, last = steps = key.split(".")
+    if not equals or not all(steps):
+        raise click.UsageError("--claim takes KEY=VALUE, such as team=red or org.id=7")
+    for step in outer:
+        claims = claims.setdefault(step, {})
+        if not isinstance(claims, dict):
+            break
+    if not isinstance(claims, dict) or last in claims:
+        raise click.UsageError(f"""--claim sets {key!r} twice; a list is KEY='["a", "b"]'""")
+    try:
+        claims[last] = json.loads(text)
+    except (ValueError, RecursionError):
+        claims[last] = text

@@ -11,11 +11,11 @@ from typing import Unpack
 
 import click
 
+from .._engine.policy import Policy
 from .._guard import Guard, Options
 from .._text import printable
 from .._values import PolicyError
 from .output import Failure
-from .saved import StandIn
 
 _IN_PYTHON = re.compile(r"(.+\.py):(\w+)", re.IGNORECASE | re.DOTALL)
 _FILE = click.Path(exists=True, dir_okay=False)
@@ -37,13 +37,8 @@ class PolicyName:
         guard._check_applied()
         return guard
 
-    def rules_only(self, tools: object = None) -> Guard:
-        """With fresh memory, enforcing, and without its approver or its sinks. Pins are checked
-        against `tools`, a saved list."""
-        fresh = Guard()
-        fresh._engine.policy = self.load()._engine.policy
-        fresh._connection = StandIn(fresh._engine.policy, tools)
-        return fresh
+    def rules(self) -> Policy:
+        return self.load()._engine.policy
 
 
 def _parse(context: click.Context, parameter: click.Parameter, text: str) -> PolicyName:

@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
-from .._conditions import words
+from .._conditions import parsing
 from .loading import PolicyName
 
 
 def caller_name(text: str) -> str:
-    return words.text(text)
+    return parsing.text(text)
 
 
 def guard_options(policy: PolicyName, **flags: Any) -> dict[str, Any]:

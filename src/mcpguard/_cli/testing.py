@@ -7,15 +7,13 @@ from pathlib import Path
 import anyio
 import click
 
+from .._advisor.policy_tests import CaseRunner, TimeNotGiven
 from .._engine.policy import Policy
 from .._files.policy_tests import Case, load_tests
-from .._rules.redact.rule import Redact
-from .._rules.remember import Remember
 from .._rules.validate import ValidateOwn
 from .._text import printable
 from .loading import PolicyName, or_failure, policy_argument
 from .output import echo
-from .rehearsal import Rehearsal, TimeNotGiven
 from .source import Source
 
 
@@ -26,7 +24,7 @@ from .source import Source
 def test(policy: PolicyName, tests: Path, file: Path | None) -> None:
     """Run tables of calls against a policy. Exits 1 if any fails."""
     with or_failure():
-        rules, cases = policy.rules_only()._engine.policy, load_tests(tests)
+        rules, cases = policy.rules(), load_tests(tests)
     listing = Source(file=file).tools() if file else None
     logger = logging.getLogger("mcpguard")
     level = logger.level
@@ -42,7 +40,7 @@ async def _run(policy: Policy, cases: list[Case], listing: object) -> int:
     rules_seen: set[str] = set()
     failed = 0
     for case in cases:
-        lines = await _failure(Rehearsal(policy, listing, rules_seen), case)
+        lines = await _failure(CaseRunner(policy, listing, rules_seen), case)
         failed += bool(lines)
         echo(printable(f"{'FAIL' if lines else 'ok':6}{case.name}"), 6)
         for line in lines:
@@ -59,9 +57,9 @@ async def _run(policy: Policy, cases: list[Case], listing: object) -> int:
     return failed
 
 
-async def _failure(rehearsal: Rehearsal, case: Case) -> list[str]:
+async def _failure(runner: CaseRunner, case: Case) -> list[str]:
     try:
-        mismatch = await rehearsal.play(case)
+        mismatch = await runner.run(case)
     except TimeNotGiven as error:
         return [str(error)]
     if mismatch is None:
@@ -77,10 +75,10 @@ async def _failure(rehearsal: Rehearsal, case: Case) -> list[str]:
 
 
 def _untested(policy: Policy, rules_seen: set[str]) -> list[str]:
-    """Of the rules that can refuse or ask."""
+    """The places of the rules that can refuse or ask, and that no test has seen do so."""
     untested = []
     for _, rule in policy:
-        if rule.allows or isinstance(rule, Redact | Remember):
+        if not rule.can_refuse:
             continue
         # A hide's reason follows its place.
         if rules_seen.isdisjoint({rule.where, f"{rule.where} ({rule.reason})"}):

@@ -1,1 +1,1 @@
-"""Paths, operators and schemas. Nothing here knows a rule, a clock or the network."""
+"""Conditions on a call: paths, facts and operators. Nothing here knows a rule or a storage."""

@@ -1,17 +1,19 @@
-"""Turns a call's arguments into plain JSON data that nobody else holds, within stated limits."""
+"""A call's arguments as plain JSON data: copying them within stated limits, and comparing them."""
 
 import dataclasses
 import enum
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
 import pydantic
 import pydantic_core
 from pydantic.fields import FieldInfo
+from pydantic_core import SchemaValidator, core_schema
 
 from .._refusal import Refusal
+from .paths import Unjudgeable
 
 Arguments = dict[str, Any]
 
@@ -22,27 +24,73 @@ SCALARS = frozenset({str, int, float, bool, type(None)})
 _JSON_TYPES = {str: "string", bool: "boolean", list: "array", dict: "object", int: "number"}
 
 
+# Pydantic takes text that Python does not, such as "0__1", and keeps every digit before a ".0".
+_AS_THE_SDK_READS = SchemaValidator(
+    core_schema.union_schema(
+        [core_schema.int_schema(), core_schema.float_schema()], mode="left_to_right"
+    )
+)
+
+
 def json_type(value: object) -> str | None:
-    """None for null, and for what JSON cannot hold: NaN, the infinities, other Python objects."""
+    """The name of the value's JSON type. It is None for null, and for what JSON cannot hold."""
     if type(value) is float:
         return "number" if math.isfinite(value) else None
     return _JSON_TYPES.get(type(value))
 
 
-def snapshot(arguments: dict[str, Any]) -> dict[str, Any]:
-    """A deep copy, so that what is checked cannot change before it runs."""
-    for key, value in arguments.items():
-        if type(value) not in SCALARS or type(key) is not str:
-            break
-    else:
-        if len(arguments) <= MAX_VALUES:
-            return arguments.copy()
-    copied: dict[str, Any] = _plain(arguments, MAX_DEPTH, [MAX_VALUES])
+def as_number(text: str) -> object:
+    """The number that a server may read out of this text, as 105 out of "0105", or the text."""
+    try:
+        return int(text)
+    except ValueError:
+        pass
+    read = _AS_THE_SDK_READS.validate_python if _AS_THE_SDK_READS.isinstance_python(text) else float
+    try:
+        number = read(text)
+    except ValueError:
+        return text
+    return int(number) if isinstance(number, float) and number.is_integer() else number
+
+
+def snapshot(arguments: Arguments) -> Arguments:
+    """Make a deep copy as JSON data, so that what is checked cannot change before it runs."""
+    copied: Arguments = _plain(arguments, MAX_DEPTH, [MAX_VALUES])
     return copied
 
 
-def without(arguments: dict[str, Any], flags: Container[str]) -> dict[str, Any]:
-    return {name: value for name, value in arguments.items() if name not in flags}
+def without(arguments: Arguments, flags: Iterable[str]) -> Arguments:
+    rest = arguments.copy()
+    for flag in flags:
+        rest.pop(flag, None)
+    return rest
+
+
+def canonical(value: object) -> object:
+    """One spelling for each JSON value, but for the order of keys. Raises Unjudgeable."""
+    if isinstance(value, dict):
+        return {key: canonical(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [canonical(item) for item in value]
+    if value is not None and json_type(value) is None:
+        raise Unjudgeable("The arguments must be plain JSON, with finite numbers")
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def are_same(one: object, other: object) -> bool:
+    """Whether two snapshots hold the same values. To Python, unlike to a rule, True equals 1."""
+    try:
+        return bool(one == other) and _have_same_booleans(one, other)
+    except Exception:  # an object of the program's that cannot be compared
+        return False
+
+
+def _have_same_booleans(one: Any, other: Any) -> bool:
+    if type(one) is dict:
+        return all(map(_have_same_booleans, one.values(), map(other.__getitem__, one)))
+    if type(one) is list:
+        return all(map(_have_same_booleans, one, other))
+    return (type(one) is bool) is (type(other) is bool)
 
 
 def alias_of(field: FieldInfo) -> str | None:
@@ -55,7 +103,7 @@ def alias_of(field: FieldInfo) -> str | None:
 
 def _plain(value: Any, depth: int, budget: list[int]) -> Any:
     """`budget` holds one number, which the whole copy shares: how many values it may still take."""
-    if type(value) not in (dict, list):
+    if type(value) is not dict and type(value) is not list:
         value = unpacked(value)
         if not isinstance(value, dict | list):
             return value
@@ -65,10 +113,13 @@ def _plain(value: Any, depth: int, budget: list[int]) -> Any:
         raise Refusal("invalid_arguments", f"The arguments exceed {limits}")
     if isinstance(value, list):
         return [v if type(v) in SCALARS else _plain(v, depth - 1, budget) for v in value]
-    return {
-        k if type(k) is str else _key(k): v if type(v) in SCALARS else _plain(v, depth - 1, budget)
-        for k, v in value.items()
-    }
+    copied = value.copy()
+    for key, item in value.items():
+        if type(key) is not str:
+            return _plain({_key(key): item for key, item in value.items()}, depth, budget)
+        if type(item) not in SCALARS:
+            copied[key] = _plain(item, depth - 1, budget)
+    return copied
 
 
 def _key(key: object) -> str:
@@ -79,7 +130,7 @@ def _key(key: object) -> str:
 
 
 def unpacked(value: Any) -> Any:
-    """One level of a Python value as JSON. What has no JSON form stays, and cannot be judged."""
+    """Convert one level of a Python value to JSON. What has no JSON form is left as it is."""
     if isinstance(value, enum.Enum):
         return unpacked(value.value)
     if isinstance(value, pydantic.RootModel):
@@ -101,7 +152,7 @@ def unpacked(value: Any) -> Any:
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    """Not model_dump: a serializer or exclude=True would hide from rules what the handler sees."""
+    """The fields of a model or a dataclass. `model_dump` could hide some that the handler sees."""
     kind = type(value)
     if not getattr(kind, "__pydantic_complete__", True):  # a forward reference holds back aliases
         if issubclass(kind, pydantic.BaseModel):

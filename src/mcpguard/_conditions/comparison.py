@@ -1,25 +1,38 @@
-"""What an operator makes of a rule's value: a test for one value of an argument."""
+"""What an operator makes of a rule's value: a test for one value of an argument or a fact."""
 
+import enum
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from .._values import PolicyError
 from .arguments import json_type
-
-Quantifier = Callable[[Iterable[bool]], bool]
-"""The cautious answer for a value that servers read in more than one way: `all` where a
-condition lets more run by holding, and `any` where it lets less run."""
-
-Test = Callable[[object, Quantifier, bool], bool | None]
-"""Takes the value, the quantifier, and whether the tool runs on this side.
-
-It answers None for a value that it cannot judge, such as one of another JSON type than the
-rule's: servers coerce after we look.
-"""
+from .facts import Location
 
 
-@dataclass(frozen=True, slots=True)
-class Comparison:
+class Effect(enum.Enum):
+    """What a condition does by holding: in `require` it permits, and in `deny_if` it restricts."""
+
+    PERMITS = enum.auto()
+    RESTRICTS = enum.auto()
+
+    @property
+    def opposite(self) -> "Effect":
+        return RESTRICTS if self is PERMITS else PERMITS
+
+    def cautious(self, answers: Iterable[bool]) -> bool:
+        """Join the answers for several values, or for several ways to read one, so that the call
+        runs only if it would run for each."""
+        return all(answers) if self is PERMITS else any(answers)
+
+
+PERMITS, RESTRICTS = Effect.PERMITS, Effect.RESTRICTS
+
+Test = Callable[[object, Effect, Location], bool | None]
+"""Judges one value. It answers None for a value that it cannot judge, such as one of another JSON
+type than the rule's, which the server might convert after the guard has looked."""
+
+
+class Comparison(NamedTuple):
     test: Test
     types: tuple[str, ...]
     """The JSON types that the test can judge."""

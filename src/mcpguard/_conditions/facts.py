@@ -1,16 +1,23 @@
-"""Facts such as `caller.scopes` and `time.hour`: what is known of a call besides its arguments."""
+"""A call as a condition sees it, and facts such as `caller.scopes` and `time.hour`, which are what
+is known of a call besides its arguments."""
 
 import contextlib
 import datetime
+import enum
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, TypeVar
 
+from .._refusal import Refusal
 from .._text import suggest
-from .._values import PolicyError
-from .paths import Path, follow, parse_path, steps_in
+from .._values import Caller, PolicyError
+from .arguments import Arguments, snapshot
+from .paths import Path, Schema, follow, parse_path, steps_in
 
+T = TypeVar("T")
+
+ANONYMOUS = "anonymous"
 WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 
 _ROOTS = ("caller", "server", "time")
@@ -18,43 +25,80 @@ _CLAIMS = "caller.claims"
 
 
 class Identity(str):
-    """A caller's name, with what else is known of whoever bears it. It is a string so that counts,
-    logs and tickets, which go by the name alone, need not know of it."""
+    """A caller's name, with its scopes and claims. It is a string so that counts, logs and
+    tickets, which go by the name alone, need not know of it."""
 
     scopes: list[str] | None = None
     claims: Mapping[str, Any] | None = None
 
 
-class Facts(Protocol):
-    """Where facts are read from: a call, or a request for the list of tools."""
+def identify(caller: object) -> str | None:
+    """Turn what a program names a caller with into a name, or into None if it names nobody."""
+    if isinstance(caller, str):
+        return caller or None
+    if not isinstance(caller, Caller):
+        return None
+    identity = Identity(caller.name)
+    identity.scopes = list(caller.scopes)
+    try:
+        identity.claims = snapshot(dict(caller.claims))
+    except Refusal:
+        raise TypeError("a caller's claims must be JSON data of a modest size") from None
+    return identity
 
-    @property
-    def caller(self) -> str | None: ...
 
-    @property
-    def server(self) -> str | None: ...
+class Location(enum.Enum):
+    """Where the tool runs, as seen from the guard."""
 
-    def local_time(self) -> datetime.datetime: ...
+    IN_PROCESS = enum.auto()
+    THIS_MACHINE = enum.auto()
+    UNKNOWN = enum.auto()
+    """In a server that may be on this machine or on another."""
+    ELSEWHERE = enum.auto()
 
 
-@dataclass(frozen=True, slots=True)
-class _Kind:
-    read: Callable[[Facts], object]
+class HasState:
+    """Lets each feature keep state of its own on an object, which then needs no field for it."""
+
+    _states: dict[type, Any] | None = None
+
+    def state(self, kind: type[T]) -> T:
+        """This object's one instance of the class. It is made when it is first asked for."""
+        states = self._states
+        if states is None:
+            states = self._states = {}
+        found: T = states[kind] if kind in states else states.setdefault(kind, kind())
+        return found
+
+
+class Subject(HasState):
+    """What conditions are judged on: a call, or a request for the list of tools."""
+
+    caller: str
+    server: str | None
+    location: Location
+    arguments: Arguments
+    schema: Schema | None
+    """The tool's input schema, if one can be had."""
+    with_defaults: Arguments | None = None
+    """The arguments with the defaults that the server will fill in, if any of those matter."""
+    time: datetime.datetime
+    """The time in the policy's zone. It is set only if a rule reads it."""
+
+
+class _Kind(NamedTuple):
+    read: Callable[[Subject], object]
     json_type: str | None
 
 
-def _name(facts: Facts) -> str | None:
-    return None if facts.caller is None else str(facts.caller)
-
-
 _KINDS = {
-    "caller.name": _Kind(_name, "string"),
-    "caller.scopes": _Kind(lambda facts: getattr(facts.caller, "scopes", None), "array"),
-    _CLAIMS: _Kind(lambda facts: getattr(facts.caller, "claims", None), None),
-    "server": _Kind(lambda facts: facts.server, "string"),
-    "time.hour": _Kind(lambda facts: facts.local_time().hour, "number"),
-    "time.weekday": _Kind(lambda facts: WEEKDAYS[facts.local_time().weekday()], "string"),
-    "time.date": _Kind(lambda facts: facts.local_time().date().isoformat(), "string"),
+    "caller.name": _Kind(lambda subject: str(subject.caller), "string"),
+    "caller.scopes": _Kind(lambda subject: getattr(subject.caller, "scopes", None), "array"),
+    _CLAIMS: _Kind(lambda subject: getattr(subject.caller, "claims", None), None),
+    "server": _Kind(lambda subject: subject.server, "string"),
+    "time.hour": _Kind(lambda subject: subject.time.hour, "number"),
+    "time.weekday": _Kind(lambda subject: WEEKDAYS[subject.time.weekday()], "string"),
+    "time.date": _Kind(lambda subject: subject.time.date().isoformat(), "string"),
 }
 
 
@@ -62,7 +106,7 @@ _KINDS = {
 class Fact:
     name: str
     steps: tuple[str, ...] = ()
-    """The way on from there, into the claims or the scopes."""
+    """The path on from there, into the claims or the scopes."""
 
     def __str__(self) -> str:
         return ".".join((self.name, *self.steps))
@@ -73,14 +117,14 @@ class Fact:
 
     @property
     def json_type(self) -> str | None:
-        """None for a claim, which may be of any type."""
+        """The type of its values, or None for a claim, which may be of any type."""
         if self.name == "caller.scopes" and self.steps:
             return "string"
         return _KINDS[self.name].json_type
 
-    def values(self, facts: Facts) -> list[Any] | None:
-        """Every value there, or None if the way leads through something of another shape."""
-        value = _KINDS[self.name].read(facts)
+    def values(self, subject: Subject) -> list[Any] | None:
+        """Every value of the fact, or None if its path leads through something of another shape."""
+        value = _KINDS[self.name].read(subject)
         if not self.steps:
             return [] if value is None else [value]
         found, complete = follow(value, self.steps)

@@ -1,7 +1,7 @@
 """The `within` operator: whether a POSIX or Windows path lies in a folder.
 
-Where the condition widens, the path must spell the folder as the rule does. Where it narrows, any
-spelling counts that some common file system takes for that folder.
+Where the condition permits, the path must spell the folder as the rule does. Where it restricts,
+any spelling counts that some common file system takes for that folder.
 """
 
 import ntpath
@@ -13,9 +13,10 @@ from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from .._values import PolicyError
-from .comparison import Comparison, Quantifier
+from .comparison import RESTRICTS, Comparison, Effect
+from .facts import Location
 from .links import Links
-from .lookalikes import fold_case
+from .paths import fold_case
 
 MAX_PATH = 4_096
 _MAX_NAME = 255
@@ -50,31 +51,38 @@ def within(value: object) -> Comparison:
         folder for folder, root in zip(folders, roots, strict=True) if _can_be_local(root)
     ]
 
-    def test(found: object, quantifier: Quantifier, local: bool) -> bool | None:
+    def test(found: object, effect: Effect, location: Location) -> bool | None:
         if type(found) is not str:
             return None
         place = _parse(found)
         if place is None or place.kind not in kinds:
             return None
-        narrows = quantifier is any
-        if (narrows or place.kind != "posix") and _ONLY_DOTS_AND_SPACES.search(found):
+        restricts = effect is RESTRICTS
+        if (restricts or place.kind != "posix") and _ONLY_DOTS_AND_SPACES.search(found):
             return None
-        if narrows and found.startswith("//") and kinds != {"posix"}:
+        if restricts and found.startswith("//") and kinds != {"posix"}:
             return None  # Windows takes this for a share or a device
 
-        places: list[_Place | None] = [place]
-        known = roots
-        if local:
-            places += _with_links_followed(found) if _can_be_local(place) else [None]
-            real_roots = [real for folder in local_folders for real in _with_links_followed(folder)]
-            known = roots + [real for real in real_roots if real is not None]
-        if narrows:
-            return _any_of(_may_be_inside(place, root) for place in places for root in known)
-        if None in places:
-            return None
-        return all(any(_is_inside(place, root) for root in known) for place in places if place)
+        if location is Location.ELSEWHERE:
+            return _are_inside([place], roots, effect)
+        if location is Location.UNKNOWN:
+            # The path must pass on another machine, and also on this one if it can be meant here.
+            elsewhere = _are_inside([place], roots, effect)
+            if elsewhere is not (not restricts) or not _can_be_local(place):
+                return elsewhere
+        real_places = _with_links_followed(found) if _can_be_local(place) else [None]
+        real_roots = [real for folder in local_folders for real in _with_links_followed(folder)]
+        return _are_inside([place, *real_places], [*roots, *filter(None, real_roots)], effect)
 
     return Comparison(test, ("string",), "an absolute path, in its plain and full spelling")
+
+
+def _are_inside(places: list[_Place | None], roots: list[_Place], effect: Effect) -> bool | None:
+    if effect is RESTRICTS:
+        return _any_of(_may_be_inside(place, root) for place in places for root in roots)
+    if None in places:
+        return None
+    return all(any(_is_inside(place, root) for root in roots) for place in places if place)
 
 
 def _parse(path: object) -> _Place | None:

@@ -7,9 +7,10 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 import pydantic_core
 
 from .._values import PolicyError
-from .comparison import Comparison, Quantifier
+from .comparison import RESTRICTS, Comparison, Effect
+from .facts import Location
+from .parsing import shown
 from .patterns import has_half_a_pair
-from .words import shown
 
 Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
@@ -21,6 +22,9 @@ _URL = re.compile(rf"(?ai:https?)://({_HOST})(?::([0-9]{{0,5}}))?(?:[/?#]|\Z)")
 _DISPUTED = re.compile(r"[\\\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _NAME = re.compile(r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*")
 _MAX_PORT = 65_535
+
+_LOOPBACK: list[str | Address] = ["localhost", IPv4Address("127.0.0.1"), IPv6Address("::1")]
+_LOOPBACK_NAMES = ("localhost", "localhost.localdomain", "ip6-localhost", "ip6-loopback")
 
 _IPV4_MAPPED = IPv6Network("::ffff:0:0/96")
 _IPV4_COMPATIBLE = IPv6Network("::/96")
@@ -37,14 +41,16 @@ def host_in(value: object) -> Comparison:
     names = {host for host in hosts if isinstance(host, str)}
     endings = tuple(name.removeprefix("*") for name in names if name.startswith("*."))
 
-    def test(found: object, quantifier: Quantifier, local: bool) -> bool | None:
+    def is_listed(host: str | Address) -> bool:
+        if isinstance(host, str):
+            return host in names or host.endswith(endings)
+        return any(host in network for network in networks)
+
+    def test(found: object, effect: Effect, location: Location) -> bool | None:
         host = _host_of(found) if type(found) is str else None
         if host is None:
             return None
-        if isinstance(host, str):
-            return host in names or host.endswith(endings)
-        addresses = [host, *_also_reached(host)] if quantifier is any else [host]
-        return any(address in network for address in addresses for network in networks)
+        return is_listed(host) or (effect is RESTRICTS and any(map(is_listed, _also_reached(host))))
 
     expects = "an http or https URL with a plainly written host, and no login part or backslash"
     return Comparison(test, ("string",), expects)
@@ -113,12 +119,14 @@ def _parse_ipv6(written: str) -> IPv6Address | None:
     return None if is_ipv4_in_disguise else address
 
 
-def _also_reached(address: Address) -> list[Address]:
-    """Where a connection to this address can end up instead."""
-    if address.is_unspecified:
-        return [IPv4Address("127.0.0.1"), IPv6Address("::1")]
-    if address in _NAT64 or address in _IPV4_TRANSLATED:
-        return [IPv4Address(address.packed[-4:])]
-    if isinstance(address, IPv6Address) and address.sixtofour:
-        return [address.sixtofour]
+def _also_reached(host: str | Address) -> list[str | Address]:
+    """Where a connection to this host can end up instead, and the other names of that place."""
+    if isinstance(host, str):
+        return _LOOPBACK if host in _LOOPBACK_NAMES or host.endswith(".localhost") else []
+    if host.is_loopback or host.is_unspecified:
+        return _LOOPBACK
+    if host in _NAT64 or host in _IPV4_TRANSLATED:
+        return [IPv4Address(host.packed[-4:])]
+    if isinstance(host, IPv6Address) and host.sixtofour:
+        return [host.sixtofour]
     return []

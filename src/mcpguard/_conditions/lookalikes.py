@@ -1,38 +1,22 @@
 """Finds keys that a server may take for one that a rule reads: Go decodes `VMID` into `vmid`."""
 
-from collections.abc import Iterable
-
-from .paths import Path
+from .paths import Path, fold_case
 
 # Callers choose the keys, so only so many, and only short ones, are remembered as harmless.
 _MAX_REMEMBERED = 256
 _MAX_REMEMBERED_LENGTH = 128
 
 
-def lookalikes(paths: Iterable[Path]) -> "Lookalikes":
-    """Compile a search for the keys that differ only by case from a step of these paths."""
-    return Lookalikes([path.steps for path in paths])
-
-
-def fold_case(text: str) -> str:
-    """One spelling for all that are equal to `casefold`, or to a decoder that goes by capitals.
-
-    The second also takes the dotted and the dotless I of Turkish for `i`.
-    """
-    return text.upper().casefold().replace("i\N{COMBINING DOT ABOVE}", "i")
-
-
 class Lookalikes:
-    """The steps that rules read in one object or array, and the levels below it."""
+    """A search for the keys that differ only by letter case from a step of some paths."""
 
-    def __init__(self, routes: list[tuple[str, ...]]) -> None:
+    def __init__(self, paths: list[tuple[str, ...]]) -> None:
         self._spellings: dict[str, set[str]] = {}
         onward: dict[str, list[tuple[str, ...]]] = {}
-        for route in routes:
-            step = route[0]
+        for step, *rest in paths:
             self._spellings.setdefault(fold_case(step), set()).add(step)
-            if len(route) > 1:
-                onward.setdefault(step, []).append(route[1:])
+            if rest:
+                onward.setdefault(step, []).append(tuple(rest))
         self._below = {step: Lookalikes(rest) for step, rest in onward.items()}
         self.harmless: set[str] = set()
         """Keys that were seen to be no lookalike, and to lead to no level below."""
@@ -49,7 +33,8 @@ class Lookalikes:
         elif type(value) is list and "*" in self._below:
             level, inside = self._below["*"], (*place, "*")
             for element in value:
-                found += level.search(element, inside)
+                if type(element) is not dict or not level.harmless.issuperset(element):
+                    found += level.search(element, inside)
         return list(dict.fromkeys(found))
 
     def _search_member(self, key: str, child: object, place: tuple[str, ...]) -> list[Path]:

@@ -12,8 +12,9 @@ import pydantic_core
 from pydantic_core import core_schema
 
 from .._values import PolicyError
-from .comparison import Comparison, Quantifier, of_same_type
+from .comparison import RESTRICTS, Comparison, Effect, of_same_type
 from .dialect import Dialect, Disputed, rewrite, tokens
+from .facts import Location
 
 Search = Callable[[str], bool]
 
@@ -45,11 +46,11 @@ def regex(value: object) -> Comparison:
     within_a_line = compile_pattern(value)
     across_lines = compile_pattern(value, "(?s)") if "." in tokens(value) else within_a_line
 
-    def test(found: object, quantifier: Quantifier, local: bool) -> bool | None:
+    def test(found: object, effect: Effect, location: Location) -> bool | None:
         if type(found) is not str or has_half_a_pair(found):
             return None
         # A line break must not carry `curl ... sh` past a rule that forbids it.
-        return across_lines(found) if quantifier is any else within_a_line(found)
+        return across_lines(found) if effect is RESTRICTS else within_a_line(found)
 
     return of_same_type(test, value)
 

@@ -167,7 +167,7 @@ def _types(node: Schema) -> list[str]:
 
 def _instead(key: str, kind: str, place: Place) -> str:
     if not place:
-        return "put it under a field in 'properties'"
+        return "put it in a field under 'properties'"
     for limits in _LIMITS:
         if key in limits.values() and kind in limits:
             return f"write {limits[kind]!r}, or change 'type'"

@@ -1,1 +1,1 @@
-"""Runs the steps of a call. Nothing here knows a kind of rule, or an adapter."""
+"""The life of a call. Nothing here knows a kind of rule, a protocol or a framework."""

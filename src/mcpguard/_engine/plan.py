@@ -1,114 +1,169 @@
-"""The plan for one tool: its rules, compiled once into the steps of a call."""
+"""The plan for one tool: the rules that bear on it, compiled once into the steps of a call."""
 
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
 
-from .._conditions.criterion import Subject
+from .._conditions.facts import Fact
 from .._conditions.paths import Path, Schema
 from .._refusal import unavailable
-from . import arguments, sections
 from .check import Check
-from .definitions import Entries, flag_schema
-from .rule import Attached, Rule
-from .sections import ByCaller, Standing, is_certain
-from .steps import SURVEY_STAGES, Run, Stage, Step
+from .mistakes import Mistake, Mistakes, prefixed_name
+from .preparing import Expected, missing_from, preparing, undeclared
+from .route import Definition, flag_schema
+from .rule import Attached, Context, OwnCount, Rule, Services, SharedCount, matcher
+from .sections import choosing, only_in, section_key
+from .steps import RAISE_INVALID, SURVEY_STAGES, Run, Stage, Step
 
 R = TypeVar("R", bound=Rule)
 
-# Callers choose no standing, but each section that reads them can double the kinds of caller.
-MAX_KINDS_OF_CALLER = 64
+
+class Prefixed(NamedTuple):
+    """A restriction that spells this tool's name as a host shows it, such as `mcp__git__push`."""
+
+    written: str
+    meant: str
+    where: str
 
 
+@dataclass(frozen=True, slots=True)
+class Steps:
+    """A compiled plan."""
+
+    judge: tuple[Run, ...]
+    prepare: tuple[Run, ...]
+    """All that is left to do for a call that these rules have already admitted further out."""
+    survey: tuple[Run, ...]
+
+
+@dataclass(eq=False, kw_only=True)
 class Plan:
-    """If it has `by_caller`, it stands for all callers: it holds every rule, and is `hidden` only
-    if nobody is listed the tool. Calls and lists then go by the plan that `for_caller` gives."""
+    tool: str
+    attached: Sequence[Attached]
+    default: str
+    functions: Mapping[str, bool] = field(default_factory=dict)
+    counts: Mapping[tuple[str, int], SharedCount] = field(default_factory=dict)
+    rank: Callable[[OwnCount], int] = lambda count: 0
+    mistakes: Sequence[Mistake] = ()
+    prefixed: Sequence[Prefixed] = ()
+    expected: Sequence[Expected] = ()
 
-    def __init__(self, tool: str, attached: Sequence[Attached], default: str) -> None:
-        self._tool, self.attached, self._default = tool, attached, default
-        rules = [rule for _, rule in attached]
-        self._hiding = [rule for rule in rules if rule.hides and is_certain(rule)]
+    def __post_init__(self) -> None:
+        self.steps: Steps | None = None
+        """Set by `compile`. A list of tools, and lint, need no steps."""
+        rules = self._rules = [rule for _, rule in self.attached]
+        self._hiding = [rule for rule in rules if rule.hides and section_key(rule) is None]
         self._allows = [rule for rule in rules if rule.allows]
-        self.hidden = bool(self._hiding) or (default == "deny" and not self._allows)
+        self.hidden = bool(self._hiding) or (self.default == "deny" and not self._allows)
         self.flags = tuple(dict.fromkeys(flag for rule in rules for flag in rule.flags))
-        self._paths = [path for rule in rules for path in rule.paths()]
+        self._paths = list(dict.fromkeys(path for rule in rules for path in rule.paths()))
         self._reads_all = any(rule.reads_all for rule in rules)
-
-        self.by_caller = [
-            ByCaller(reading)
-            for reading in sections.readings_in(attached)
-            if any(condition.is_about_who for condition in reading.section.conditions())
-        ]
-        self._kinds: dict[tuple[Standing, ...], Plan] = {}
-
-        steps = [] if self.by_caller else self._steps()
-        steps.sort(key=lambda step: step.stage)
-        self.survey = tuple(step.run for step in steps if step.stage in SURVEY_STAGES)
-        self.before: tuple[Run, ...] = (self._refuse_as_unknown,)
-        if not self.hidden and not self.by_caller:
-            self.before = tuple(step.run for step in steps if step.stage is not Stage.SURVEY)
-
-    def for_caller(self, subject: Subject) -> "Plan":
-        """The plan without the sections that the caller or the server rules out."""
-        if not self.by_caller:
-            return self
-        standings = tuple([section.standing(subject) for section in self.by_caller])
-        plan = self._kinds.get(standings)
-        if plan is None:
-            if len(self._kinds) >= MAX_KINDS_OF_CALLER:
-                self._kinds = {}
-            attached = list(sections.narrowed(self.attached, self.by_caller, standings))
-            plan = self._kinds[standings] = Plan(self._tool, attached, self._default)
-        return plan
-
-    @property
-    def needs_schema(self) -> bool:
-        return arguments.NEED_SCHEMA.run in self.before
+        self.reads_arguments = bool(self._paths or self.flags or self._reads_all)
+        self.identity = self.default, frozenset((at, rule.identity) for at, rule in self.attached)
+        """The same for two plans that would give the same verdicts."""
 
     def rules(self, kind: type[R]) -> list[R]:
-        """Those of this kind that apply to every call."""
-        return [rule for _, rule in self.attached if isinstance(rule, kind) and is_certain(rule)]
+        """The rules of this kind that apply to every call."""
+        return [rule for rule in self._rules if isinstance(rule, kind) and not section_key(rule)]
 
     def reads(self, argument: str) -> bool:
         return self._reads_all or any(path.steps[0] in (argument, "*") for path in self._paths)
 
     def own_flags(self, schema: Schema) -> tuple[str, ...]:
         """The confirm flags that the tool does not declare, and so must not be given."""
-        return arguments.undeclared(self.flags, schema)
+        return undeclared(self.flags, schema)
 
-    def lists(self, entries: Entries | None) -> bool:
-        if self.hidden:
-            return False
-        return entries is None or all(rule.lists(entries) for _, rule in self.attached)
-
-    def offered(self, schema: Schema) -> Schema:
-        """The tool's input schema as the model should see it."""
+    def offer(self, schema: Schema, entries: Sequence[Definition] | None) -> Schema | None:
+        """The tool's input schema as the model should see it, or None if it is not to be listed."""
+        if self.hidden or not (entries is None or all(r.lists(entries) for r in self._rules)):
+            return None
         added = {flag: flag_schema() for flag in self.own_flags(schema)}
         if not added:
             return schema
         return {**schema, "properties": (schema.get("properties") or {}) | added}
 
-    def _steps(self) -> list[Step]:
-        steps = list(dict.fromkeys(self._steps_of_rules()))
-        if self._paths or self.flags or self._reads_all:
-            named = [*self._paths, *(Path((flag,)) for flag in self.flags)]
-            named += [path for _, rule in self.attached for path in rule.checked_names()]
-            steps.append(arguments.copying(self.flags, named, arguments.RAISE_DOUBT in steps))
-        return steps
+    def report_mistakes(self, schema: Schema, mistakes: Mistakes) -> None:
+        """Log early, as the tool is listed, the paths for which its calls will be refused."""
+        for missing in () if self.hidden else missing_from(schema, self.expected):
+            if not missing.other_tools:
+                mistakes.report(missing.mistake(schema))
 
-    def _steps_of_rules(self) -> Iterator[Step]:
-        uncertain = [attached for attached in self.attached if not is_certain(attached.rule)]
-        if uncertain:
-            needs_allow = self._default == "deny" and not any(map(is_certain, self._allows))
-            yield from sections.choosing(sections.readings_in(uncertain), needs_allow)
+    def compile(self, services: Services, shadow: bool) -> Steps:
+        steps = sorted(dict.fromkeys(self._all_steps(services, shadow)), key=lambda s: s.stage)
+        judge = tuple(step.run for step in steps if step.stage is not Stage.SURVEY)
+        self.steps = Steps(
+            judge=(self._refuse_as_unknown,) if self.hidden else judge,
+            prepare=tuple(step.run for step in steps if step.stage is Stage.PREPARE),
+            survey=tuple(step.run for step in steps if step.stage in SURVEY_STAGES),
+        )
+        return self.steps
 
-        stateful = (each for _, rule in self.attached for each in rule.stateful_conditions())
-        for condition, widens in dict.fromkeys(stateful):
-            yield from condition.steps(widens)
+    def _all_steps(self, services: Services, shadow: bool) -> Iterator[Step]:
+        yield from self._refusing_mistakes(services.mistakes)
+        yield from self._preparing(services)
+
+        keys = dict.fromkeys(filter(None, map(section_key, self._rules)))
+        if keys:
+            needs_allow = self.default == "deny" and all(map(section_key, self._allows))
+            yield from choosing(keys, needs_allow)
+
+        context = Context(self.tool, None, self.functions, self.counts, self.rank, services)
+        stored = {
+            (condition, effect): where
+            for rule in self._rules
+            for condition, effect, where in rule.stored_conditions()
+        }
+        for (condition, effect), where in stored.items():
+            yield from condition.steps(context, effect, where)
 
         for target, rule in self.attached:
-            reading = None if is_certain(rule) else sections.reading_of(rule)
-            for step in rule.steps(self._tool, target):
-                yield step if reading is None else sections.only_in(reading, step)
+            key = section_key(rule)
+            for step in rule.steps(context._replace(target=target)):
+                run = step.in_shadow if shadow and step.in_shadow else step.run
+                if key is None or step.shared:
+                    yield Step(step.stage, run, step.shared)
+                else:
+                    yield only_in(key, step.stage, run)
+
+    def _preparing(self, services: Services) -> Iterator[Step]:
+        def note_time(check: Check) -> None:
+            check.time = services.local_time()  # one moment for all the conditions
+
+        operands = [operand for rule in self._rules for operand in rule.all_operands()]
+        if any(isinstance(operand, Fact) and operand.is_time for operand in operands):
+            yield Step(Stage.PREPARE, note_time)
+        if not self.reads_arguments:
+            return
+        names = [*self._paths, *(Path((flag,)) for flag in self.flags)]
+        prepare = preparing(
+            paths=self._paths,
+            flags=self.flags,
+            names=names + [path for rule in self._rules for path in rule.checked_names()],
+            expected=self.expected,
+            needs_schema=bool(names) or any(rule.reads_schema for rule in self._rules),
+            mistakes=services.mistakes,
+        )
+        yield Step(Stage.PREPARE, prepare)
+        yield RAISE_INVALID
+
+    def _refusing_mistakes(self, mistakes: Mistakes) -> Iterator[Step]:
+        def refuse(check: Check) -> None:
+            raise mistakes.refusal(self.mistakes[0])
+
+        async def refuse_if_prefixed(check: Check) -> None:
+            # A program that names tools itself may judge a host's own tools beside `mcp__git__*`.
+            is_served = check.call.on_wire or check.route.function is not None
+            for written, meant, where in self.prefixed:
+                is_meant = is_served or meant.strip("*")
+                if is_meant and not any(
+                    map(matcher(written), await check.route.connection.names())
+                ):
+                    raise mistakes.refusal(prefixed_name(written, self.tool, meant, where))
+
+        if self.mistakes:
+            yield Step(Stage.MISTAKES, refuse)
+        if self.prefixed:  # it may wait, so the arguments are copied first
+            yield Step(Stage.DEFINITION, refuse_if_prefixed)
 
     def _refuse_as_unknown(self, check: Check) -> None:
         if not self._hiding:

@@ -1,106 +1,155 @@
-"""All that the engine knows of a rule. The kinds are in `_rules`."""
+"""All that the engine knows of a rule, and all that a rule is given. The kinds are in `_rules`."""
 
 import abc
 import dataclasses
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+import fnmatch
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
-from .._conditions.criterion import Criterion
-from .._conditions.facts import Operand
+from .._conditions.comparison import PERMITS, RESTRICTS, Effect
+from .._conditions.condition import Condition
+from .._conditions.facts import HasState, Operand
 from .._conditions.paths import Path
-from .._conditions.proviso import Proviso
-from .definitions import Entries
+from .._conditions.section import SectionCondition
+from .._values import Call
+from .charging import Charger
+from .mistakes import Mistake, Mistakes
+from .route import Definition
 from .steps import Step
 
 T = TypeVar("T")
 
 Target = str | None
-"""A tool's name or a pattern. None is `all_tools`."""
+"""What a rule is attached to: a tool's name or a pattern, or None for `all_tools`."""
+
+Approver = Callable[[Call], bool | Awaitable[bool]]
+
+
+def is_pattern(target: Target) -> bool:
+    return target is not None and ("*" in target or "?" in target)
+
+
+def matcher(pattern: str) -> Callable[[str], bool]:
+    """Compile a name, or a pattern with `*` and `?`."""
+    literal_brackets = pattern.replace("[", "[[]")
+    return lambda tool: fnmatch.fnmatchcase(tool, literal_brackets)
+
+
+@dataclass(eq=False, kw_only=True)
+class Services(HasState):
+    """What one guard lends to its rules. A rule keeps what all its calls share with `state`."""
+
+    charger: Charger
+    mistakes: Mistakes
+    approver: Approver | None
+    clock: Callable[[], float]
+    local_time: Callable[[], datetime]
+    sleep: Callable[[float], Awaitable[None]] | None
+    """How a call waits for room, or None if no call may wait."""
+    is_pause: Callable[[BaseException], bool]
+    """Whether an error only pauses the agent's run, and so must be let through."""
+    is_listed: Callable[[str, str, str | None], bool]
+    """Whether a tool is listed to this caller, on this server."""
+
+    def __post_init__(self) -> None:
+        self._states = {}  # now, since several threads may ask for the first state at once
 
 
 class SharedCount(NamedTuple):
-    """Rules that give a count the same name and window must also give it the same terms."""
+    """A count that several rules may draw on, because they give it one name and window."""
 
-    name: str
-    window: int
+    key: tuple[str, int]
     terms: Hashable
+    """What all those rules must agree on."""
+    refunds: bool = False
+    """In a policy's table of counts, this is true only if it is true for all those rules."""
 
 
 class OwnCount(NamedTuple):
-    """A count with no name. It is stored under its family and its rule's `rank`, and not under its
-    amounts, so that what was spent stays spent when they change."""
+    """A count with no name. It is stored under its family and its rank, and not under its amounts,
+    so that what was spent stays spent when they change."""
 
     family: str
     """A digest of all that identifies it but its amounts. Stored counts depend on its recipe."""
     amounts: tuple[int, ...]
 
 
+class Context(NamedTuple):
+    """What a rule is compiled for."""
+
+    tool: str
+    target: Target
+    functions: Mapping[str, bool]
+    """The names of the tool's decorated functions, each with whether `protect` gave it."""
+    counts: Mapping[tuple[str, int], SharedCount]
+    rank: Callable[[OwnCount], int]
+    """Gives the number of smaller counts in a count's family, so that they are kept apart."""
+    services: Services
+
+
 @dataclass(frozen=True, kw_only=True)
 class Rule:
-    """A frozen value that knows nothing of the tools it is attached to. One that exists can be
-    enforced, since whatever built it has checked it."""
+    """A rule is a frozen value that knows nothing of other rules, nor of the tools that it is
+    attached to. Whatever built it has checked it, so one that exists can be enforced."""
 
     reason: str | None = None
     where: str = field(default="", repr=False, compare=False)
-    conditions: tuple[Criterion, ...] = ()
-    section: Proviso | None = None
-    rank: int = field(default=0, repr=False, compare=False)
-    """How many counts of its own count's family are smaller. The policy sets it for each plan."""
+    conditions: tuple[Condition, ...] = ()
+    section: SectionCondition | None = None
+    identity: object = field(default_factory=object, init=False, repr=False, compare=False)
+    """Tells it from an equal rule, and unlike `id` is never used again."""
 
+    effect: ClassVar[Effect] = RESTRICTS
+    """What its own conditions do by holding."""
     allows: ClassVar[bool] = False
     hides: ClassVar[bool] = False
-    widens: ClassVar[bool] = False
-    """Whether its conditions let more run by holding."""
+    can_refuse: ClassVar[bool] = True
+    """Whether it can refuse a call or ask about one, so that a policy test should see it do so."""
+    reads_schema: ClassVar[bool] = False
     reads_definitions: ClassVar[bool] = False
 
-    def lists(self, entries: Entries) -> bool:
+    def steps(self, context: Context) -> Iterable[Step]:
+        """Compile the rule. This is called once for each tool, so it is the place for all work
+        that no call should repeat."""
+        return ()
+
+    def lists(self, entries: Sequence[Definition]) -> bool:
         """Whether a tool may be listed, for what the server says of it."""
         return True
 
-    def steps(self, tool: str, target: Target) -> Iterable[Step]:
-        """Called once for each tool, so this is the place for work that no call should repeat."""
-        return ()
+    def describe(self) -> tuple[str, str] | None:
+        """A label and a text for `explain`, if the rule bounds a call that it lets run."""
+        return None
+
+    def restricts(self, target: Target) -> bool:
+        """Whether `lint` may count on it to keep a risky tool from running freely."""
+        return False
 
     def operands(self) -> Iterator[Operand]:
         """The arguments and facts that it reads by name."""
         for condition in self.conditions:
             yield from condition.operands()
 
-    def all_conditions(self) -> Iterator[Criterion]:
-        """Its own, and those of its section."""
-        yield from self.conditions
-        yield from self.section.conditions() if self.section else ()
-
-    def readings(self) -> Iterator[tuple[Criterion, bool]]:
-        """All its conditions, each with whether it widens."""
-        yield from ((condition, self.widens) for condition in self.conditions)
-        yield from self.section.readings(self.allows) if self.section else ()
-
-    def stateful_conditions(self) -> Iterator[tuple["Stateful", bool]]:
-        return ((each, widens) for each, widens in self.readings() if isinstance(each, Stateful))
-
-    def companions(self) -> Iterator["Attached"]:
-        """The rules on other tools that its conditions depend on."""
-        for condition, widens in self.stateful_conditions():
-            where = self.where
-            if self.section is not None and condition not in self.conditions:
-                where = self.section.where
-            yield from condition.companions(widens, where)
-
-    def all_operands(self) -> Iterator[Operand]:
-        """Its own, and those of its section."""
-        yield from self.operands()
-        for condition in self.section.conditions() if self.section else ():
-            yield from condition.operands()
-
-    def paths(self) -> Iterator[Path]:
-        """The arguments that it or its section reads by name."""
-        return (operand for operand in self.all_operands() if isinstance(operand, Path))
+    def alternatives(self) -> Iterator[tuple[Path, ...]]:
+        """Groups of paths. Unless the tool takes one path of each group, the rule misses."""
+        for condition in self.conditions:
+            yield from condition.alternatives()
 
     def checked_names(self) -> Iterable[Path]:
-        """The arguments that a schema or model of its own names."""
+        """The arguments that a schema or a model of its own names."""
         return ()
+
+    def mistakes(self) -> Iterator[Mistake]:
+        """What is wrong with it for any tool."""
+        for condition in self.all_conditions():
+            if (text := condition.placeholder) is not None:
+                cure = "write the value itself"
+                if text.startswith("caller."):
+                    cure = "name it in 'value_from'"
+                fix = f"{text} is not expanded; {cure}"
+                yield Mistake("placeholder_not_expanded", self.where, fix, {"text": text})
 
     @property
     def reads_all(self) -> bool:
@@ -109,11 +158,16 @@ class Rule:
 
     @property
     def flags(self) -> tuple[str, ...]:
-        """Boolean arguments of its own, which are listed for a tool that lacks them."""
+        """Boolean arguments of its own, which are added to the schema of a tool that lacks them."""
         return ()
 
     @property
-    def follows(self) -> bool:
+    def only_permits(self) -> bool:
+        """Whether no call would run because the rule was left out."""
+        return self.allows
+
+    @property
+    def follows_function(self) -> bool:
         """Whether, on a decorated function's own name, it holds under any name that the function
         is served by. Other rules do so only with `protect(name)`."""
         return False
@@ -131,37 +185,71 @@ class Rule:
         """Whether all that it keeps in the storage belongs to one caller."""
         return True
 
+    # No kind of rule overrides the rest.
+
+    @property
+    def section_effect(self) -> Effect:
+        """What its section does by applying."""
+        return PERMITS if self.allows else RESTRICTS
+
+    def effects(self) -> Iterator[tuple[Condition, Effect]]:
+        """Its own conditions and those of its section, each with its effect."""
+        yield from ((condition, self.effect) for condition in self.conditions)
+        yield from self.section.effects(self.section_effect) if self.section else ()
+
+    def all_conditions(self) -> Iterator[Condition]:
+        return (condition for condition, _ in self.effects())
+
+    def stored_conditions(self) -> Iterator[tuple["StoredCondition", Effect, str]]:
+        """Those that read the storage, each with its effect and the place where it was written."""
+        for condition, effect in self.effects():
+            if isinstance(condition, StoredCondition):
+                is_own = self.section is None or condition in self.conditions
+                yield condition, effect, (self if is_own else self.section or self).where
+
+    def companions(self) -> Iterator["Attached"]:
+        """The rules on other tools that its conditions depend on."""
+        for condition, effect, where in self.stored_conditions():
+            yield from condition.companions(effect, where)
+
+    def all_operands(self) -> Iterator[Operand]:
+        """What it reads by name, and what its section does."""
+        yield from self.operands()
+        for condition in self.section.conditions() if self.section else ():
+            yield from condition.operands()
+
+    def paths(self) -> Iterator[Path]:
+        return (operand for operand in self.all_operands() if isinstance(operand, Path))
+
 
 class Attached(NamedTuple):
     target: Target
     rule: Rule
 
 
-class Stateful(Criterion):
+class StoredCondition(Condition):
     """A condition on what the storage holds, which steps of its own fetch before it is judged."""
 
     @abc.abstractmethod
-    def steps(self, widens: bool) -> Iterable[Step]: ...
+    def steps(self, context: Context, effect: Effect, where: str) -> Iterable[Step]: ...
 
     @abc.abstractmethod
-    def companions(self, widens: bool, where: str) -> Iterable[Attached]:
-        """The rules that put there what it reads."""
-
-
-def is_pattern(target: Target) -> bool:
-    return target is not None and ("*" in target or "?" in target)
+    def companions(self, effect: Effect, where: str) -> Iterable[Attached]:
+        """The rules that put into the storage what it reads."""
 
 
 def renamed(part: T, names: Mapping[str, tuple[str, ...]]) -> T:
-    """A rule, or a part of one, whose paths start with other argument names."""
-    if isinstance(part, Path):
-        first, *rest = part.steps
-        return cast(T, Path((*names.get(first, (first,)), *rest)))
+    """A rule, or a part of one, whose paths start with other argument names. What has no such path
+    is returned as it is."""
+    if isinstance(part, Path) and part.steps[0] in names:
+        return cast(T, Path((*names[part.steps[0]], *part.steps[1:])))
     if isinstance(part, tuple):
-        return cast(T, tuple(renamed(item, names) for item in part))
-    if isinstance(part, Rule | Criterion | Proviso):
+        items = tuple(renamed(item, names) for item in part)
+        return part if items == part else cast(T, items)
+    if isinstance(part, Rule | Condition | SectionCondition):
         value: Any = part  # each of these is a dataclass
-        given = [field.name for field in dataclasses.fields(value) if field.init]
-        changed = {name: renamed(getattr(value, name), names) for name in given}
-        return cast(T, dataclasses.replace(value, **changed))
+        old = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
+        new = {name: renamed(item, names) for name, item in old.items()}
+        if any(new[name] is not old[name] for name in old):
+            return cast(T, dataclasses.replace(value, **new))
     return part

@@ -1,13 +1,11 @@
-"""What a rule compiles to, and the order in which those steps run."""
+"""The steps that rules compile to, and the one order in which they run before the tool."""
 
 import enum
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from .check import Check
-    from .ending import Ending
+from .._refusal import Refusal
+from .check import Check, End, EndStep, RunAtEnd
 
 
 class Stage(enum.IntEnum):
@@ -15,15 +13,15 @@ class Stage(enum.IntEnum):
     order in which rules were written does not."""
 
     DENY = enum.auto()
-    COPY = enum.auto()
+    MISTAKES = enum.auto()
+    PREPARE = enum.auto()
     DEFINITION = enum.auto()
-    SCHEMA = enum.auto()
     LOOK_BACK = enum.auto()
     RECALL = enum.auto()
     SECTIONS = enum.auto()
     DENY_IF = enum.auto()
-    DOUBT = enum.auto()
     REQUIRE = enum.auto()
+    INVALID = enum.auto()
     VALIDATE = enum.auto()
     PRICE = enum.auto()
     CONSULT = enum.auto()
@@ -37,22 +35,14 @@ class Stage(enum.IntEnum):
     ADMITTED = enum.auto()
     """No step here may refuse or wait, since a slot would then never be given back."""
     SURVEY = enum.auto()
-    """No part of a call: these steps name its counts, for `usage.py`."""
+    """These steps are no part of a call. They name its counts, for `Guard.usage`."""
 
 
-SURVEY_STAGES = {
-    Stage.COPY,
-    Stage.SCHEMA,
-    Stage.LOOK_BACK,
-    Stage.RECALL,
-    Stage.SECTIONS,
-    Stage.SURVEY,
-}
+SURVEY_STAGES = {Stage.PREPARE, Stage.LOOK_BACK, Stage.RECALL, Stage.SECTIONS, Stage.SURVEY}
 """A survey finds the rules that apply to a call, as usual, but does not judge it."""
 
-
-Run = Callable[["Check"], Awaitable[None] | None]
-"""Refuses the call by raising a Refusal. Only a step that must wait makes a coroutine."""
+Run = Callable[[Check], Awaitable[None] | None]
+"""Refuses the call by raising a Refusal. Only a step that must wait returns something to await."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,44 +50,54 @@ class Step:
     stage: Stage
     run: Run
     shared: bool = False
-    """It acts on what other steps have gathered, as the one that charges does. It runs once however
-    many rules give it, and whether or not their sections apply."""
+    """Whether it acts on what other steps have gathered, as the one that charges does. Such a step
+    runs once however many rules give it, and whether or not their sections apply."""
+    in_shadow: Run | None = None
+    """What to run in its place in shadow mode, if it would do more than give a verdict."""
 
 
-Around = Callable[["Check", Awaitable[Any]], Awaitable[Any]]
-"""Awaits the tool, whatever else it does, and gives its result."""
+class JudgeAgain(Exception):
+    """Raised by a step that has waited. The policy, and whatever its rules look at, may have
+    changed meanwhile, so the steps start again."""
 
 
-class During(enum.IntEnum):
-    """The order of what stands round the tool while it runs, outermost first."""
-
-    TIME_LIMIT = enum.auto()
-    SLOTS = enum.auto()
+def _raise_if_invalid(check: Check) -> None:
+    if check.held is not None and check.held.code == "invalid_arguments":
+        raise check.held
 
 
-class Later(enum.IntEnum):
-    """The order of the steps after the tool."""
-
-    IN_LINE = enum.auto()
-    REFUND = enum.auto()
-    CHECK_RESULT = enum.auto()
-    RECORD = enum.auto()
-    REDACT = enum.auto()
-    MAX_RESULT = enum.auto()
-    WRITE_HISTORY = enum.auto()
+def _raise_held(check: Check) -> None:
+    if check.held is not None:
+        raise check.held
 
 
-RunLater = Callable[["Check", "Ending"], Awaitable[None] | None]
-"""Withholds the result by raising: a Refusal, or anything else. The other steps still run."""
+RAISE_INVALID = Step(Stage.INVALID, _raise_if_invalid, shared=True)
+"""Every rule that calls `Check.hold` gives this step."""
+RAISE_PREREQUISITE = Step(Stage.PREREQUISITE, _raise_held, shared=True)
+"""A rule that may hold a refusal with any other code gives this one too."""
 
 
-@dataclass(frozen=True, slots=True)
-class LaterStep:
-    """A step after the tool. A step before the tool leaves it on the check, with what it needs."""
+def need_end(check: Check, where: str) -> bool:
+    """Refuse the call unless its end will be seen. Return False in a dry run, which has no end."""
+    if check.route.dry_run:
+        return False
+    if not check.route.sees_end:
+        reason = "A rule on it must see how it ends, and that cannot be seen from here"
+        raise Refusal("guard_error", reason, where)
+    check.call.needs_end = True
+    return True
 
-    order: Later
-    run: RunLater
-    where: str | None = None
-    """The rule to name if the step fails."""
-    spans_rounds: bool = False
-    """Whether a later round of the call, in this process, runs it too."""
+
+def at_end(key: Hashable, where: str, order: End, run: RunAtEnd, *, alters: bool = False) -> Step:
+    """The step that leaves `run` for after the tool, once for each key. If it `alters` the result,
+    shadow mode leaves it out."""
+    step = EndStep(order, run, where)
+
+    def watch(check: Check) -> None:
+        if need_end(check, where):
+            check.at_end(key, step)
+
+    def only_need_end(check: Check) -> None:
+        need_end(check, where)
+
+    return Step(Stage.WATCH, watch, in_shadow=only_need_end if alters else None)

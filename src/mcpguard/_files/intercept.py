@@ -7,23 +7,21 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from .._conditions import words
-from .._conditions.criterion import Criterion
+from .._conditions import parsing
+from .._conditions.condition import Condition, parse_condition
 from .._conditions.paths import parse_path
 from .._conditions.patterns import as_in_go
-from .._conditions.written import condition
-from .._engine.policy import Written
+from .._engine.policy import PolicyFile
 from .._engine.rule import Attached, Rule, is_pattern
-from .._rules import forms
-from .._rules.access import Allow, Deny, Hide
-from .._rules.approval import Approval
-from .._rules.forms import Many, Model, OnePath, one_of, optional
-from .._rules.limits import Cost, limit, quota
-from .._rules.require import Require
+from .._rules.access import Allow, Deny, Hide, Require
+from .._rules.approval import RequireApproval
+from .._rules.limits.rates import limit, quota
 from .._rules.validate import ValidateOwn
 from .._values import PolicyError
-from . import model, native
+from . import forms, model, native
+from .forms import Many, Model, OnePath, one_of, optional
 from .problems import Problems
+from .rule_forms import Cost
 
 
 class _Condition(Model):
@@ -40,12 +38,12 @@ class _Condition(Model):
     def on_state(self) -> bool:
         return self.path.startswith("state.")
 
-    def built(self) -> Criterion:
+    def built(self) -> Condition:
         parse_path(self.path)  # this format has no facts
-        written = condition(self.path, self.op, self.value, False)
+        written = parse_condition(self.path, self.op, self.value, False)
         if written.op != "regex":
             return written
-        return condition(self.path, self.op, as_in_go(written.value), False)
+        return parse_condition(self.path, self.op, as_in_go(written.value), False)
 
 
 class _Quota(Model):
@@ -56,7 +54,7 @@ class _Quota(Model):
 def _rate(value: object) -> object:
     if isinstance(value, dict):
         return value
-    amount, seconds = words.rate(value)
+    amount, seconds = parsing.rate(value)
     return {"max": amount, "window": seconds}
 
 
@@ -95,7 +93,7 @@ def recognises(data: dict[str, Any]) -> bool:
     return any(isinstance(e, dict) and "rules" in e for e in native.tools_in(data).values())
 
 
-def translate(data: dict[str, Any], problems: Problems) -> Written:
+def translate(data: dict[str, Any], problems: Problems) -> PolicyFile:
     outline = problems.parse(_Outline, data, ())
     hidden = enumerate(outline.hide if outline else [])
     attached = [Attached(name, Hide(where=problems.where(("hide", i)))) for i, name in hidden]
@@ -117,7 +115,7 @@ def translate(data: dict[str, Any], problems: Problems) -> Written:
                 for rule in _rules(tool, source):
                     placed = dataclasses.replace(rule, reason=reason, where=where)
                     attached.append(Attached(target, placed))
-    return Written(outline.default if outline else "deny", attached)
+    return PolicyFile(outline.default if outline else "deny", attached)
 
 
 def _rules(tool: str, source: _Rule) -> Iterator[Rule]:
@@ -125,7 +123,7 @@ def _rules(tool: str, source: _Rule) -> Iterator[Rule]:
     if source.action in ("deny", "require_approval"):
         if checks:
             raise PolicyError(f"the action '{source.action}' cannot be combined with other checks")
-        yield Deny() if source.action == "deny" else Approval()
+        yield Deny() if source.action == "deny" else RequireApproval()
     if source.action == "evaluate" and not checks:
         raise PolicyError("this rule checks nothing; add conditions, a rate_limit or an action")
     if source.action == "allow" and tool == "*":
@@ -149,7 +147,7 @@ def _counter(tool: str, state: _State | None, counted: Many[_Condition]) -> Rule
     path = f"state.{'_global' if tool == '*' else tool}.{state.counter}"
     if [(c.path, c.op) for c in counted] not in ([(path, "lt")], [(path, "lte")]):
         raise PolicyError(f"'state' needs exactly one 'lt' or 'lte' condition, on {path!r}")
-    bound = words.number(counted[0].value, 1, words.MAX_AMOUNT)
+    bound = parsing.number(counted[0].value, 1, parsing.MAX_AMOUNT)
     most = math.floor(bound) if counted[0].op == "lte" else math.ceil(bound) - 1
     if most == 0:
         raise PolicyError("'lt 1' admits no call, since the call itself is counted; use 'lte'")

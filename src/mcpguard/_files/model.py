@@ -5,20 +5,23 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field
 
-from .._conditions import words
-from .._rules.approval import ApprovalKey
-from .._rules.confirm import ConfirmKey
-from .._rules.deny_if import DenyIfForm
-from .._rules.forms import Many, Model, Name, Reasoned, checked, one_of, optional
-from .._rules.limits import LimitForm, RateLimitKey
-from .._rules.max_in_flight import MaxInFlightKey
-from .._rules.max_result import MaxResultKey
-from .._rules.redact.rule import RedactKey
-from .._rules.require import RequireForm
-from .._rules.time_limit import TimeLimitKey
-from .._rules.validate import ValidateKey
+from .._conditions import parsing
 from .._values import PolicyError
+from .forms import Many, Model, Name, Reasoned, checked, one_of, optional
 from .pins import PinKey
+from .rule_forms import (
+    ApprovalKey,
+    ConfirmKey,
+    DenyIfForm,
+    LimitForm,
+    MaxInFlightKey,
+    MaxResultKey,
+    RateLimitKey,
+    RedactKey,
+    RequireForm,
+    TimeLimitKey,
+    ValidateKey,
+)
 from .sections import Conditional
 
 ACTIONS = ("allow", "deny", "require_approval")
@@ -26,7 +29,7 @@ ACTIONS = ("allow", "deny", "require_approval")
 
 def _version(value: object) -> None:
     if isinstance(value, bool) or value not in ("1", 1):
-        raise PolicyError(f'this release reads version "1", not {words.shown(value)}')
+        raise PolicyError(f'this release reads version "1", not {parsing.shown(value)}')
 
 
 Version = Annotated[object, checked(_version, enum=["1", 1])]
@@ -59,7 +62,7 @@ class Header(Model):
 
 
 class FileHeader(Header):
-    timezone: Annotated[ZoneInfo, checked(words.timezone, type="string")] = optional()
+    timezone: Annotated[ZoneInfo, checked(parsing.timezone, type="string")] = optional()
     groups: dict[Name, Many[Name]] = Field(default_factory=dict)
     pin: PinKey = optional()
 

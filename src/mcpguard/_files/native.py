@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic import Field
 
-from .._conditions.proviso import Proviso
-from .._engine.policy import Written
+from .._conditions.section import SectionCondition
+from .._engine.policy import PolicyFile
 from .._engine.rule import Attached, Rule, Target, is_pattern
 from .._rules.access import Allow, Deny, Hide
-from .._rules.approval import Approval
-from .._rules.forms import Form, Name, Reasoned, optional
+from .._rules.approval import RequireApproval
+from .forms import Form, Name, Reasoned, optional
 from .groups import Groups, check_group
 from .model import Entry, FileHeader, SectionHeader
 from .problems import Place, Problems
@@ -34,7 +34,7 @@ class SectionOutline(SectionHeader):
     tools: dict[Name, Any] = Field(default_factory=dict)
 
 
-def translate(data: dict[str, Any], problems: Problems) -> Written:
+def translate(data: dict[str, Any], problems: Problems) -> PolicyFile:
     outline = problems.parse(Outline, data, ())
     members = outline.groups if outline else {}
     for name, group in members.items():
@@ -49,8 +49,8 @@ def translate(data: dict[str, Any], problems: Problems) -> Written:
     for i, written in enumerate(outline.sections if outline else []):
         attached += _section(written, ("sections", i), groups, problems)
     if outline is None:
-        return Written("deny", attached)
-    return Written(outline.default, attached, outline.timezone, frozenset(members))
+        return PolicyFile("deny", attached)
+    return PolicyFile(outline.default, attached, outline.timezone, frozenset(members))
 
 
 def tools_in(data: dict[str, Any]) -> dict[str, Any]:
@@ -68,7 +68,7 @@ def _section(written: Any, place: Place, groups: Groups, problems: Problems) -> 
         problems.add((*place, "all_tools"), f"all_tools allows nothing; {_ALLOW_ALL}")
     section = None
     with problems.at(place):
-        section = outline.proviso(problems.where(place))
+        section = outline.condition(problems.where(place))
     if section is not None:
         yield from _Block(place, section, groups, problems).rules(written, outline.hide)
 
@@ -78,7 +78,7 @@ class _Block:
     """What holds `hide`, `tools` and `all_tools`: the top level of the file, or a section."""
 
     place: Place
-    section: Proviso | None
+    section: SectionCondition | None
     groups: Groups
     problems: Problems
 
@@ -131,7 +131,7 @@ def _rules(entry: Entry, allows: bool) -> Iterator[tuple[Place, Rule, Reasoned]]
         yield ("action",), Deny(), entry
     if entry.action == "require_approval":
         timeout = entry.approval.timeout if entry.approval else 300
-        yield ("action",), Approval(timeout=timeout), entry
+        yield ("action",), RequireApproval(timeout=timeout), entry
     for name, field in Entry.model_fields.items():
         key, value = field.alias or name, getattr(entry, name)
         if isinstance(value, Form):

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from .._engine.rule import Attached
-from .._rules.forms import checked
 from .._rules.pin import Pin, Pinned
 from .._values import PolicyError
+from .forms import checked
 from .problems import Problems
 from .tool_lists import definitions_of, load_tools
 

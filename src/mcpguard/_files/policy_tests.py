@@ -7,10 +7,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from .._conditions import words
-from .._rules.forms import SECONDS, Many, Model, Name, Text, checked, one_of, optional, shorthand
+from .._conditions import parsing
 from .._values import Code, PolicyError
-from . import read_object
+from .forms import SECONDS, Many, Model, Name, Text, checked, one_of, optional, shorthand
+from .loading import read_object
 from .model import Version
 from .problems import Problems
 
@@ -24,11 +24,11 @@ def moment(value: object) -> datetime:
             return datetime.fromisoformat(value.strip())
     except ValueError:
         pass
-    raise PolicyError(f"expected a time such as '2026-12-25T09:30', not {words.shown(value)}")
+    raise PolicyError(f"expected a time such as '2026-12-25T09:30', not {parsing.shown(value)}")
 
 
 def _times(value: object) -> int:
-    return words.amount(words.number(value, 1, MAX_CALLS))
+    return parsing.amount(parsing.number(value, 1, MAX_CALLS))
 
 
 def _result(value: object) -> object:
@@ -64,7 +64,7 @@ class Step(_Setting):
     error: bool = False
     approve: bool = optional()
     advance: Annotated[
-        float, checked(words.window, anyOf=[{"enum": list(words.WINDOWS)}, SECONDS])
+        float, checked(parsing.window, anyOf=[{"enum": list(parsing.WINDOWS)}, SECONDS])
     ] = optional()
 
     @model_validator(mode="after")

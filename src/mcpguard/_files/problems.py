@@ -10,9 +10,9 @@ from typing import TypeVar
 import pydantic
 from pydantic_core import ErrorDetails
 
-from .._rules.forms import MAX_PROBLEMS, Context, Model
 from .._text import printable, suggest
 from .._values import PolicyError
+from .forms import MAX_PROBLEMS, Context, Model
 
 Place = tuple[str | int, ...]
 M = TypeVar("M", bound=pydantic.BaseModel)

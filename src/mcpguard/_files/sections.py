@@ -4,10 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from .._conditions.proviso import Proviso, proviso
-from .._rules.condition_forms import ConditionForm, built
-from .._rules.forms import Many, Model, optional, shorthand
+from .._conditions.section import SectionCondition, section_condition
 from .._values import PolicyError
+from .forms import Many, Model, optional, shorthand
+from .rule_forms import ConditionForm, built
 
 _SEVERAL_BARE = (
     "several conditions here could mean two things. For an exemption that needs all of them, write "
@@ -40,8 +40,8 @@ class Conditional(Model):
         _Exemptions, shorthand(_exemptions, _Exemptions | _OneBare | ConditionForm | Exemption)
     ] = optional()
 
-    def proviso(self, where: str) -> Proviso:
+    def condition(self, where: str) -> SectionCondition:
         if not self.when and not self.unless:
             raise PolicyError("a section needs 'when' or 'unless'; other rules go at the top level")
         unless = tuple(built(exemption.conditions) for exemption in self.unless or ())
-        return proviso(built(self.when or []), unless, where)
+        return section_condition(built(self.when or []), unless, where)

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from .._conditions import words
+from .._conditions import parsing
 from .._conditions.arguments import json_type
 from .._values import PolicyError
 from .problems import Place, Problems
@@ -155,7 +155,7 @@ class _Yaml:
         """YAML keeps a word processor's quotes and spaces, so the rule would match nothing."""
         if event.implicit[0] and _PASTED.search(event.value):
             cause = "has a curly quote or an invisible character; retype it, or quote it"
-            self.problems.add(place, f"{words.shown(event.value)} {cause}")
+            self.problems.add(place, f"{parsing.shown(event.value)} {cause}")
 
     def scalar(self, text: str, place: Place) -> object:
         if text.lower() in _CONSTANTS:
@@ -178,7 +178,7 @@ def as_data(data: Mapping[str, Any], problems: Problems) -> dict[str, Any]:
             return value, 2 + (len(value) if isinstance(value, str) else 0), 0
         if not isinstance(value, Mapping | list | tuple):
             if json_type(value) is None:
-                problems.add(place, f"JSON cannot hold {words.shown(value)}")
+                problems.add(place, f"JSON cannot hold {parsing.shown(value)}")
             return value, 2, 0
         if len(place) >= MAX_DEPTH:
             raise PolicyError(f"{problems.source}: {_TOO_DEEP}")
@@ -193,7 +193,7 @@ def as_data(data: Mapping[str, Any], problems: Problems) -> dict[str, Any]:
         items: Iterable[tuple[Any, Any]] = value.items() if keyed else enumerate(value)
         for key, item in items:
             if keyed and not isinstance(key, str):
-                problems.add(place, f"a key is text, not {words.shown(key)}")
+                problems.add(place, f"a key is text, not {parsing.shown(key)}")
                 continue
             copy[key], inner, levels = measure(item, (*place, key))
             size, depth = size + inner + (len(key) if keyed else 0), max(depth, levels)

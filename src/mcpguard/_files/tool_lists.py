@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .._engine.definitions import Definition, on_the_wire
+from .._engine.route import Definition
+from .._rules.results import on_the_wire
 from .._values import PolicyError
 from . import syntax
 from .problems import Problems

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable
 
+from .._engine.route import Definition
 from .session import Session
 from .transports.exact_numbers import Number, StandIns
 from .transports.interfaces import LIST_SECONDS, Channel
@@ -40,7 +41,7 @@ class Exchange:
         self.is_enforced = True
         """False in shadow mode, in which nothing may be refused."""
         self._response: Json = {"jsonrpc": "2.0", "id": request["id"]}
-        self._judged_by: dict[str, Json] = {}
+        self._judged_by: dict[str, object] = {}
         """The definition of each tool that a rule has looked up."""
         self._list_checked_at = -math.inf
 
@@ -56,7 +57,7 @@ class Exchange:
         self._response = await self._round_trip(request, self._channel, self._numbers)
         return result_of(self._response)
 
-    def on_late_answer(self, notify: Callable[[], None]) -> None:
+    def on_late_answer(self, notify: Callable[[], object]) -> None:
         """For a `send` that has been cancelled."""
         cancelled = self.session.cancelled.get(self.request["id"])
         if cancelled is None:  # it was answered at that very moment
@@ -64,7 +65,7 @@ class Exchange:
         else:
             cancelled.on_end = notify
 
-    async def tool(self, name: str) -> Json | None:
+    async def tool(self, name: str) -> Definition | None:
         """The tool's definition, for a rule to judge the call by."""
         self.forget_stale_list()
         found = await self.session.catalog.find(name, self.list_tools)
@@ -73,14 +74,15 @@ class Exchange:
 
     def rely_on(self, name: str) -> None:
         """Note that a rule judges the call by what is now listed under this name."""
-        if name in self.session.catalog.tools:
-            self._judged_by.setdefault(name, self.session.catalog.tools[name])
+        if name in self.session.catalog.latest:
+            self._judged_by.setdefault(name, self.session.catalog.latest[name].sent)
 
     async def is_tool_unchanged(self) -> bool:
         """A call may wait for a person or for a restart, while its server is upgraded."""
         for name, definition in self._judged_by.items() if self.is_enforced else ():
             self.forget_stale_list()
-            if await self.session.catalog.find(name, self.list_tools) != definition:
+            now = await self.session.catalog.find(name, self.list_tools)
+            if now is None or now.sent != definition:
                 return False
         return True
 
@@ -127,7 +129,7 @@ class Exchange:
 
     async def _round_trip(self, request: Json, channel: Channel | None, numbers: StandIns) -> Json:
         session, request_id = self.session, request["id"]
-        edition, asked_at = session.catalog.latest.edition, time.monotonic()
+        edition, asked_at = session.catalog.edition, time.monotonic()
         answer = session.awaited[request_id] = asyncio.get_running_loop().create_future()
         try:
             await session.server.send(request, channel)
@@ -142,5 +144,5 @@ class Exchange:
         response = numbers.plain(response, Number.unrounded if is_judged else float)
         if is_list:
             cursor = part(request, "params").get("cursor")
-            session.catalog.learn(part(response, "result"), edition, cursor, asked_at)
+            session.catalog.learn_page(part(response, "result"), edition, cursor, asked_at)
         return response

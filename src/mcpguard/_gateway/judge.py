@@ -1,23 +1,30 @@
 """Joins the relay to the guard's engine. It holds no rule, and knows no transport."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from pathlib import Path
+from typing import Any
 
-from .._adapters import elicit, listing, wire
-from .._adapters.protocol import CAPABILITIES
-from .._adapters.request import Request
-from .._adapters.second_name import refuse_second_name
-from .._conditions.facts import Fact
+from .._adapters import wire
+from .._adapters.protocol import (
+    CAPABILITIES,
+    WireRequest,
+    approval_form,
+    approves,
+    arguments_in,
+    can_show_form,
+    refuse_second_name,
+)
+from .._adapters.tool_list import definitions_in, schema_of
+from .._conditions.comparison import RESTRICTS
+from .._conditions.facts import ANONYMOUS, Fact, Location
 from .._conditions.paths import Schema
-from .._engine.approvals import Question
 from .._engine.check import Check
-from .._engine.definitions import Entries
-from .._engine.route import ANONYMOUS, Connection, Route
+from .._engine.route import AskNextRound, Connection, Definition, Question, Route
 from .._guard import Guard
 from .._observe.log import log
-from .._rules.limits import Limit
+from .._rules.limits.rates import Limit
 from .._stores.memory import MemoryStore
-from .._values import Call, PolicyError
+from .._values import PolicyError
 from .exchange import Exchange
 from .transports.interfaces import Say
 from .transports.messages import Json, part
@@ -31,7 +38,8 @@ class Judge:
         """`local` is whether the server sees this machine's files, and so its symbolic links.
         Raises PolicyError."""
         self.guard = guard
-        self._caller, self._local = ANONYMOUS if caller is None else caller, local
+        self._caller = ANONYMOUS if caller is None else caller
+        self._location = Location.THIS_MACHINE if local else Location.ELSEWHERE
         reads_server = guard._engine.policy.reads_server
         if server is None and reads_server is not None:
             raise PolicyError(f"{reads_server}: this reads the server's name, so give --server")
@@ -39,11 +47,11 @@ class Judge:
 
     def on_list_change(self, notify: Callable[[], None]) -> None:
         """`notify` is called on whichever thread reloads the policy."""
-        self._wrap.shown.on_change = notify
+        self._wrap.offers.on_change = notify
 
     async def catch_up(self) -> None:
         """Reload the policy if its file has changed."""
-        await self.guard._engine.catch_up()
+        await self.guard._engine.current_policy()
 
     def warn(self, say: Say) -> None:
         """Say what in the policy will not work as its author may expect."""
@@ -58,68 +66,63 @@ class Judge:
         """The result for a call or a list. Raises RpcError for an error."""
         if exchange.request["method"] == "tools/list":
             page = await exchange.send(exchange.params)
-            await self._wrap.engine.catch_up()
-            route, found = self._route(Connection()), listing.definitions_in(page.get("tools"))
-            return listing.filtered(self._wrap, self._caller, route, page, found)
+            return await self._wrap.offers.filtered(
+                page, self._caller, definitions_in(page.get("tools"))
+            )
 
         def send(params: Json, check: Check) -> Awaitable[Json]:
-            exchange.is_watched = check.needs_end and not self._wrap.engine.shadow
+            exchange.is_watched = check.call.needs_end and not self._wrap.engine.shadow
             exchange.is_enforced = not self._wrap.engine.shadow
             return exchange.send(params)
 
-        params, route = exchange.params, self._route(_Client(exchange))
-        request = Request(params, params.get("name"), self._caller, route, exchange.modern)
-        request = await refuse_second_name(request)
+        params, route = exchange.params, Route(_Client(exchange), self._location, self._wrap.server)
+        name: Any = params.get("name")
+        request = WireRequest(
+            name, arguments_in(params), self._caller, route, params=params, modern=exchange.modern
+        )
+        await refuse_second_name(request)
         result: Json = await wire.call_tool(self._wrap, request, send)
         return result
 
-    def _route(self, connection: Connection) -> Route:
-        return Route(connection, self._local, server=self._wrap.server)
-
 
 class _Client(Connection):
-    is_remote = True
-
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
 
     async def schema(self, tool: str) -> Schema | None:
-        definition = await self._exchange.tool(tool)
-        return None if definition is None else part(definition, "inputSchema")
+        return schema_of(await self._exchange.tool(tool))
 
     async def output_schema(self, tool: str) -> Schema | None:
-        return listing.output_schema_of(await self._exchange.tool(tool))
+        return schema_of(await self._exchange.tool(tool), "output")
 
-    async def definitions(self, tool: str) -> Entries | None:
+    async def names(self) -> Collection[str]:
+        return await self._exchange.session.catalog.names(self._exchange.list_tools)
+
+    async def definitions(self, tool: str) -> Sequence[Definition] | None:
         exchange = self._exchange
         exchange.forget_stale_list()
-        entries = await exchange.session.catalog.latest.entries(tool, exchange.list_tools)
+        entries = await exchange.session.catalog.entries(tool, exchange.list_tools)
         exchange.rely_on(tool)
         return entries
 
-    def on_late_answer(self, notify: Callable[[], None]) -> None:
+    def on_late_answer(self, notify: Callable[[], object]) -> None:
         self._exchange.on_late_answer(notify)
 
     def session(self) -> str | None:
         session = self._exchange.session
         return None if self._exchange.modern or session.hello is None else session.name
 
-    async def ask(self, call: Call, timeout: float | None) -> bool | None:
+    async def ask(self, question: Question) -> bool | None:
         exchange = self._exchange
         if exchange.modern:
-            if _shows_forms(part(exchange.envelope, CAPABILITIES)):
-                raise Question(call, timeout)
+            if can_show_form(part(exchange.envelope, CAPABILITIES)):
+                raise AskNextRound(question)
             return None
-        if not _shows_forms(part(exchange.session.hello, "capabilities")):
+        if not can_show_form(part(exchange.session.hello, "capabilities")):
             return None
-        form = {"mode": "form", "message": elicit.message(call), "requestedSchema": elicit.FORM}
-        return elicit.is_yes(await exchange.ask_client("elicitation/create", form))
-
-
-def _shows_forms(capabilities: Json) -> bool:
-    """A client that names neither mode has forms only."""
-    modes = capabilities.get("elicitation")
-    return isinstance(modes, dict) and (modes.get("form") is not None or modes.get("url") is None)
+        return approves(
+            await exchange.ask_client("elicitation/create", approval_form(question.call))
+        )
 
 
 def report_reloads(guard: Guard, policy: Path, say: Say) -> None:
@@ -140,7 +143,7 @@ def _warn_of_memory(guard: Guard, say: Say) -> None:
     for _, rule in guard._engine.policy:
         if isinstance(rule, Limit) and rule.meter.window >= _HOUR and rule.scope != "session":
             kept = f"the limit of {rule.meter}"
-        elif any(not widens for _, widens in rule.stateful_conditions()):
+        elif any(effect is RESTRICTS for _, effect, _ in rule.stored_conditions()):
             kept = "the history that restricts calls"
         else:
             continue

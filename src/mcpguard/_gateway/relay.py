@@ -7,6 +7,7 @@ Every message of the client's passes `_for_server`, and every one of the server'
 import asyncio
 from dataclasses import dataclass, field
 
+from .._adapters.tool_list import schema_of
 from .catalog import Catalog
 from .exchange import TOOL_CHANGED, Exchange
 from .judge import Judge
@@ -117,7 +118,7 @@ class Relay(Listener):
     async def schema_for(self, call: Json) -> Json:
         exchange = Exchange(self._session, call, self._client)
         name = str(exchange.params.get("name"))
-        return part(await self._session.catalog.find(name, exchange.list_tools), "inputSchema")
+        return schema_of(await self._session.catalog.find(name, exchange.list_tools)) or {}
 
     async def check_resend(self, request_id: RequestId) -> None:
         pending = self._pending.get(request_id)

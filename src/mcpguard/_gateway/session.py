@@ -19,7 +19,7 @@ class Cancelled:
 
     may_pass: bool
     """Whether the client may see that answer."""
-    on_end: Callable[[], None] | None = None
+    on_end: Callable[[], object] | None = None
 
 
 class Session:

@@ -1,1 +1,1 @@
-"""One file for each kind of rule: its value, its form in a file, and its steps."""
+"""The kinds of rule: a file or a folder for each. No kind knows of another."""

@@ -1,28 +1,35 @@
-"""`require_approval`: a person says yes to this very call."""
+"""`require_approval`: a person approves this very call. The guard's approver is asked, or else the
+person behind the client. Anything but a clear approval refuses the call."""
 
-import dataclasses
+import inspect
+import math
+import threading
 from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass
-from typing import Annotated
 
-from pydantic import Field
+import anyio
+import anyio.lowlevel
+import anyio.to_thread
 
-from .._conditions import words
+from .._conditions import parsing
+from .._conditions.comparison import RESTRICTS
 from .._conditions.paths import Unjudgeable
-from .._engine import charging
-from .._engine.check import Approvable, Check
-from .._engine.engine import Afresh
-from .._engine.rule import Rule, Target
-from .._engine.steps import Stage, Step
+from .._conditions.section import all_hold
+from .._engine.check import Check
+from .._engine.route import Connection, Question
+from .._engine.rule import Approver, Context, Rule, Services, Target
+from .._engine.steps import JudgeAgain, Stage, Step
+from .._observe.log import log
 from .._refusal import Refusal
-from .condition_forms import ConditionForm, built
-from .deny_if import all_match
-from .forms import SECONDS, Form, Many, checked, shorthand, switch
-from .user_code import Predicate, consult
+from .._values import Call, Refuse
+from .concurrency import MAX_WAITING, FairSemaphore
+from .validate import Predicate, consult
+
+_NOBODY_TO_ASK = object()
 
 
 @dataclass(frozen=True)
-class Approval(Rule):
+class RequireApproval(Rule):
     when: Predicate | None = None
     timeout: float | None = 300
 
@@ -30,65 +37,158 @@ class Approval(Rule):
     def reads_all(self) -> bool:
         return True  # the person does
 
-    def steps(self, tool: str, target: Target) -> Iterator[Step]:
-        question = Approvable(self.timeout, self.reason, self.where)
+    def restricts(self, target: Target) -> bool:
+        return True
+
+    def steps(self, context: Context) -> Iterator[Step]:
+        holds = all_hold(self.conditions, RESTRICTS)
 
         def match(check: Check) -> Awaitable[None] | None:
             try:
-                matched = all_match(self.conditions, check)
+                if not holds(check) or check.is_approved():
+                    return None
             except Unjudgeable as problem:
                 raise Refusal("invalid_arguments", str(problem), self.where) from None
-            if not matched or check.settled.yes is not None:
-                return None
             if self.when is not None:
                 return unless_exempt(check, self.when)
-            check.questions += (question,)
+            check.state(_Matched).rules += (self,)
             return None
 
         async def unless_exempt(check: Check, when: Predicate) -> None:
-            if await consult(when, check.call(), self) is not False:
-                check.questions += (question,)
+            if await consult(when, check, self) is not False:
+                check.state(_Matched).rules += (self,)
 
         yield Step(Stage.MATCH_APPROVAL, match)
-        yield _ASK
+        yield Step(Stage.ASK, _Ask(context.services), shared=True, in_shadow=_note_the_question)
 
 
-def _ask_if_needed(check: Check) -> Awaitable[None] | None:
-    return _ask(check) if check.questions else None
+def parse_timeout(value: object) -> float | None:
+    return None if value is None else parsing.seconds(value)
 
 
-async def _ask(check: Check) -> None:
-    """One question serves all the rules that match. Nobody is asked what a limit would refuse."""
-    engine = check.engine
-    if engine.shadow:  # the call goes on as it would after a yes
-        engine.note_in_shadow(check, _unasked(check))
-        return
-    waiting = charging.take(check, spend=False)
-    if waiting is not None:
-        await waiting
-    if check.route.dry_run:
-        raise _unasked(check)
-    await engine.approvals.obtain(check.call(), check.questions, check.route.connection)
-    raise Afresh(dataclasses.replace(check.settled, yes=check.given, started=check.started))
+def not_asked(rule: str | None) -> Refusal:
+    return Refusal("approval_required", "It needs a person's approval", rule)
 
 
-def _unasked(check: Check) -> Refusal:
-    return Refusal("approval_required", "It needs a person's approval", check.questions[0].where)
+def declined(reason: str | None, rule: str | None) -> Refusal:
+    reason = reason or "It needs a person's approval, and that was declined"
+    return Refusal("approval_denied", reason, rule)
 
 
-_ASK = Step(Stage.ASK, _ask_if_needed, shared=True)
+def unanswered(reason: str | None, rule: str | None) -> Refusal:
+    """Refuse a call whose answer neither approves nor declines it."""
+    return declined(reason or "It needs a person's approval, and got none", rule)
 
 
-def timeout_of(value: object) -> float | None:
-    return None if value is None else words.seconds(value)
+def timed_out(rule: str | None) -> Refusal:
+    return Refusal("approval_timeout", "It needs a person's approval, and none came in time", rule)
 
 
-class ApprovalForm(Form):
-    conditions: Many[ConditionForm] = Field(default_factory=list)
-    timeout: Annotated[float | None, checked(timeout_of, anyOf=[SECONDS, {"type": "null"}])] = 300
-
-    def rule(self) -> Rule:
-        return Approval(conditions=built(self.conditions), timeout=self.timeout)
+def unreachable(rule: str | None) -> Refusal:
+    reason = "It needs a person's approval, and none can be asked"
+    return Refusal("approval_unavailable", reason, rule)
 
 
-ApprovalKey = Annotated[ApprovalForm | None, shorthand(switch, bool | ApprovalForm)]
+class _Matched:
+    """The rules that ask for approval of one check. One question serves them all."""
+
+    rules: tuple[RequireApproval, ...] = ()
+
+
+def _note_the_question(check: Check) -> None:
+    """In shadow mode nobody is asked, and the call goes on as if it had been approved."""
+    rules = check.state(_Matched).rules
+    if rules and check.call.refusal is None:
+        check.call.refusal = not_asked(rules[0].where)
+
+
+class _Waiting:
+    """Bounds a guard's open questions."""
+
+    def __init__(self) -> None:
+        self.questions = FairSemaphore(MAX_WAITING)
+        # A thread cannot be stopped, so it keeps its place after its question has timed out.
+        self.threads = FairSemaphore(MAX_WAITING)
+
+
+@dataclass(frozen=True)
+class _Ask:
+    """The step that asks. It is equal for all the rules of one guard, and so runs once."""
+
+    services: Services
+
+    def __call__(self, check: Check) -> Awaitable[None] | None:
+        rules = check.state(_Matched).rules
+        return self._ask(check, rules) if rules else None
+
+    async def _ask(self, check: Check, rules: tuple[RequireApproval, ...]) -> None:
+        waiting = self.services.charger.charge(check, spend=False)
+        if waiting is not None:  # nobody is asked about a call that a limit would refuse
+            await waiting
+        if check.route.dry_run:
+            raise not_asked(rules[0].where)
+        rule = min(rules, key=lambda rule: rule.timeout or math.inf)
+        question = Question(check.as_call(), rule.timeout, tuple(rule.where for rule in rules))
+        await self._obtain(question, rule, check.route.connection)
+        check.call.approved += (check.given,)
+        raise JudgeAgain
+
+    async def _obtain(self, question: Question, rule: Rule, connection: Connection) -> None:
+        call, places = question.call, self.services.state(_Waiting).questions
+        if not places.take(call.caller):
+            raise unreachable(rule.where)
+        try:
+            with anyio.move_on_after(question.timeout) as scope:
+                answer = await self._answer(question, connection)
+        except Refuse as refuse:
+            raise declined(str(refuse), rule.where) from None
+        except Exception as error:
+            if isinstance(error, Refusal) or self.services.is_pause(error):
+                raise
+            log.exception("approver_failed", tool=call.tool)
+            raise unreachable(rule.where) from None
+        finally:
+            places.give_back(call.caller)
+        # An approver may block or shield itself, and so answer after the call was given up.
+        await anyio.lowlevel.checkpoint()
+        if scope.cancelled_caught or anyio.current_time() >= scope.deadline:
+            raise timed_out(rule.where)
+        if answer is _NOBODY_TO_ASK:
+            raise unreachable(rule.where)
+        if answer is False:
+            raise declined(rule.reason, rule.where)
+        if answer is not True:
+            raise unanswered(rule.reason, rule.where)
+
+    async def _answer(self, question: Question, connection: Connection) -> object:
+        approver = self.services.approver
+        if approver is None:
+            answer = await connection.ask(question)
+            return _NOBODY_TO_ASK if answer is None else answer
+        if inspect.iscoroutinefunction(approver):
+            return await approver(question.call)
+        reply = await self._in_thread(approver, question.call)
+        return await reply if inspect.isawaitable(reply) else reply
+
+    async def _in_thread(self, approver: Approver, call: Call) -> object:
+        places = self.services.state(_Waiting).threads
+        if not places.take(call.caller):
+            return _NOBODY_TO_ASK
+        # Whoever gets this gives the place back: the thread, or we if it has not started in time.
+        duty = threading.Lock()
+
+        def ask() -> object:
+            if not duty.acquire(blocking=False):
+                return None
+            try:
+                return approver(call)
+            finally:
+                places.give_back(call.caller)
+
+        try:
+            # A limiter of its own: people who take their time must not use up the tools' threads.
+            limiter = anyio.CapacityLimiter(1)
+            return await anyio.to_thread.run_sync(ask, abandon_on_cancel=True, limiter=limiter)
+        finally:
+            if duty.acquire(blocking=False):
+                places.give_back(call.caller)

@@ -5,14 +5,12 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 
-from .._engine.check import Check
-from .._engine.ending import Ending
-from .._engine.results import as_json
-from .._engine.rule import Rule, Target
-from .._engine.steps import Later, Step
-from .._engine.watching import at_end
+from .._engine.check import Check, End, Ending
+from .._engine.rule import Context, Rule
+from .._engine.steps import Step, at_end
 from .._refusal import Refusal
 from .._values import Call, PolicyError, Refuse, Result
+from .results import as_json, result_in
 
 ResultPredicate = Callable[[Call, Result], bool | Awaitable[bool]]
 
@@ -34,17 +32,20 @@ class CheckResult(Rule):
     def reads_all(self) -> bool:
         return True
 
-    def steps(self, tool: str, target: Target) -> Iterator[Step]:
-        yield at_end(self, Later.CHECK_RESULT, self._consult)
+    def describe(self) -> tuple[str, str]:
+        return "Result", "checked by a function"
+
+    def steps(self, context: Context) -> Iterator[Step]:
+        yield at_end(self, self.where, End.CHECK_RESULT, self._consult)
 
     async def _consult(self, check: Check, ending: Ending) -> None:
         """The engine withholds the result for any other error, and logs none of its text."""
         if not ending.answered:
             return
-        result = ending.read()
+        result = result_in(ending)
         own = dataclasses.replace(result, data=as_json(result.data))  # to do with as it likes
         try:
-            reply = self.predicate(check.call(), own)
+            reply = self.predicate(check.as_call(), own)
             answer: object = await reply if inspect.isawaitable(reply) else reply
         except Refuse as refuse:
             reason = str(refuse) or self.reason or _FAILED

@@ -15,7 +15,7 @@ from limits.aio.strategies import RateLimiter
 from limits.errors import StorageError
 from limits.limits import safe_string
 
-from .._conditions import words
+from .._conditions import parsing
 from .._text import digest
 from .._values import PolicyError
 from .memory import Clock, MemoryStore, default_clock
@@ -64,11 +64,11 @@ class TokenBucket(RateLimiter):
         if not isinstance(storage, Store):  # a guard has opened its own
             storage = open_store(
                 storage,
-                name=_option("name", words.name, name),
+                name=_option("name", parsing.name, name),
                 shadow=False,
-                timeout=_option("storage_timeout", words.seconds, storage_timeout),
+                timeout=_option("storage_timeout", parsing.seconds, storage_timeout),
                 clock=clock or default_clock,
-                max_counts=_option("max_counts", words.amount, max_counts),
+                max_counts=_option("max_counts", parsing.amount, max_counts),
                 on_error="deny",
             )
         self.store = storage
@@ -143,7 +143,7 @@ def _bucket_of(item: RateLimitItem, identifiers: tuple[str, ...]) -> tuple[str, 
 
 @functools.lru_cache(maxsize=4_096)
 def _bucket(namespace: str, amount: int, seconds: int) -> tuple[str, Bucket]:
-    if not (0 <= amount <= words.MAX_AMOUNT and 0 < seconds <= words.MAX_SECONDS):
+    if not (0 <= amount <= parsing.MAX_AMOUNT and 0 < seconds <= parsing.MAX_SECONDS):
         raise ValueError("a rate must be from 0 to 10^15, in a window of 1 second to 100 years")
     meter = Bucket(amount, seconds * 1_000_000, amount)
     return digest(namespace, amount, meter.window), meter

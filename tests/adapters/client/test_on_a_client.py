@@ -53,11 +53,12 @@ async def test_each_session_has_its_own_count(per):
         assert [await runs(client, a="x") for client in (one, one, two)] == [True, False, True]
 
 
-async def test_within_reads_the_path_as_the_server_would_and_follows_no_link(tmp_path):
+async def test_within_reads_the_path_as_the_server_would_and_follows_links(tmp_path):
     (tmp_path / "link").symlink_to("/")
     guard = Guard()
     guard.all_tools.require("args.a", "within", ["C:\\Data", tmp_path])
-    inside = ["c:/data/x", "C:\\Data\\a\\..\\b", f"{tmp_path}/link/x"]
+    inside = ["c:/data/x", "C:\\Data\\a\\..\\b", f"{tmp_path}/x"]
     outside = ["C:\\Data\\..\\x", "C:\\Database", "D:\\Data", "C:Data", "\\\\host\\Data"]
+    outside.append(f"{tmp_path}/link/x")
     async with connected(guard) as client:
         assert [path for path in inside + outside if await runs(client, a=path)] == inside

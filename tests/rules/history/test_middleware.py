@@ -76,8 +76,9 @@ async def test_a_changed_value_meets_an_earlier_call_under_the_calls_own_mark():
     guard = Guard()
     guard.tools("suspend").deny_if(After("suspend", "day", same="args.vmid", same_from="args.to"))
     await call(guard, "suspend", vmid=9, to=2)
-    agent, _ = serving(guard, Redirect())
-    async with agent:
+    server = FastMCP("lab", middleware=[Redirect()])
+    server.tool(lambda vmid, to: "done", name="suspend")
+    async with Agent(guard.wrap(server)) as agent:
         assert await agent.code("suspend", vmid=1, to=2) == "denied"
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from mcpguard._engine.results import Unreadable
 from mcpguard._rules import redact
 from mcpguard._rules.redact.redactor import Redactor
+from mcpguard._rules.results import Unreadable
 from policies import error_of, nested
 
 R = "[redacted]"

@@ -6,9 +6,9 @@ import re
 import pytest
 
 from mcpguard._conditions.patterns import compile_pattern
-from mcpguard._engine.results import Unreadable
 from mcpguard._rules.redact.redactor import Redactor
 from mcpguard._rules.redact.spans import Pattern
+from mcpguard._rules.results import Unreadable
 
 
 def matches(pattern, text):

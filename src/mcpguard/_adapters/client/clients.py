@@ -4,7 +4,7 @@ import contextlib
 from typing import Any
 
 from ..._refusal import redefined, unavailable
-from ..listing import Definitions, definitions_in
+from ..tool_list import Definitions, definitions_in
 from ..wrapping import Wrap, extend, need
 from .outbound import Outbound
 from .session import guard_session
@@ -46,7 +46,7 @@ def guard_group(group: Any, wrap: Wrap) -> None:
         # The group reads all its tools for each call, and each need be compared only once.
         if name not in seen or seen[name][0] is not tool:
             seen[name] = tool, definitions_in([tool], group)
-        return outbound.tools([tool], seen[name][1])
+        return outbound.offer_models([tool], seen[name][1])
 
     def tools(self: Any) -> dict[str, Any]:
         known = base.tools.fget(self).items()
@@ -61,11 +61,13 @@ def guard_group(group: Any, wrap: Wrap) -> None:
         def send(_: object = None) -> Any:
             return base.call_tool(self, name, arguments, *args, **kwargs)
 
-        await wrap.engine.catch_up()
+        await wrap.engine.current_policy()
         tool = base.tools.fget(self).get(name) if isinstance(name, str) else None
         if tool is not None and offered(name, tool):
             return await send()
-        if tool is not None and outbound.tools([tool], {}):  # only its definition keeps it out
+        if tool is not None and outbound.offer_models(
+            [tool], {}
+        ):  # only its definition keeps it out
             return await outbound.refuse(name, arguments, redefined(), send)
         # The group would raise KeyError for a tool that it does not list. The refusal has the name
         # that was sent, since the server's own would show that there is such a tool.

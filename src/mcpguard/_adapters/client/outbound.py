@@ -1,137 +1,137 @@
 """The client's side of a connection: who is calling, and what the server has said of its tools."""
 
-import dataclasses
-from collections.abc import Awaitable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-import anyio
-
+from ..._conditions.facts import Location, identify
 from ..._conditions.paths import Schema
-from ..._engine.callers import identified
 from ..._engine.check import Check
-from ..._engine.definitions import Entries
-from ..._engine.route import ANONYMOUS, Connection, Route
+from ..._engine.engine import ListedTool, Resumed
+from ..._engine.route import Definition, Route
 from ..._refusal import Refusal
-from .. import listing, wire
-from ..latest import Latest
-from ..listing import Page
-from ..protocol import HEADER_MISMATCH
-from ..request import Json, Request
-from ..second_name import refuse_second_name
+from ..._text import digest
+from .. import wire
+from ..protocol import HEADER_MISMATCH, Json, WireRequest, arguments_in, refuse_second_name
+from ..tool_list import Definitions, ListingConnection, Page, ToolList, definitions_in, schema_of
 from ..wire import Send
 from ..wrapping import Wrap
-from .resends import Resends
 
 T = TypeVar("T")
 
+_RESEND_SECONDS = 30
+_MAX_RESENDS = 1_000
 
-class Outbound(Connection):
+
+class _TurnedBack(NamedTuple):
+    deadline: float
+    resumed: Resumed
+
+
+class Outbound(ListingConnection):
     def __init__(self, wrap: Wrap, page: Page | None, target: object) -> None:
-        """`page` lists tools by way of `listed` or `tools`, which is how schemas are learnt.
-        `target` is what has been wrapped."""
+        """`page` lists tools in such a way that `tools` learns them. `target` is what is
+        wrapped."""
         wrap.for_client()
-        self._wrap, self._page, self._target = wrap, page, target
-        self.latest = Latest()
-        self._caller = identified(wrap.caller) or ANONYMOUS
-        self._schemas: dict[str, Schema] = {}
-        self._output_schemas: dict[str, Schema | None] = {}
-        self._listing = anyio.Lock()
-        self._resends = Resends(wrap.engine.clock)
-
-    async def schema(self, tool: str) -> Schema | None:
-        if tool not in self._schemas and self._page is not None:
-            async with self._listing:
-                if tool not in self._schemas:
-                    await listing.find_schema(tool, self._page)
-        return self._schemas.get(tool)
-
-    async def output_schema(self, tool: str) -> Schema | None:
-        return None if await self.schema(tool) is None else self._output_schemas.get(tool)
-
-    async def definitions(self, tool: str) -> Entries | None:
-        return None if self._page is None else await self.latest.entries(tool, self._page)
+        self.tools, self.page = ToolList(), page
+        self._wrap, self._target, self._named = wrap, target, identify(wrap.caller)
+        self._turned_back: dict[str, _TurnedBack] = {}
+        """Calls that the server has turned back unread for their headers. The SDK's client sends
+        such a call once more, and it must not pay or be asked about twice."""
 
     def session(self) -> str:
         return self._wrap.session
 
     def caller(self) -> str:
-        return self._wrap.engine.acting_as.get() or self._caller
+        return self._wrap.context.caller(self._named)
 
-    def route(self, tool: object = None) -> Route:
-        schema = self._schemas.get(tool) if isinstance(tool, str) else None
-        return Route(self, schema=schema, server=self._wrap.server)
+    def request(self, params: Json, modern: bool = False) -> WireRequest:
+        name: Any = params.get("name")
+        schema = schema_of(self.tools.latest.get(name)) if isinstance(name, str) else None
+        route = Route(self, Location.UNKNOWN, self._wrap.server, schema)
+        arguments = arguments_in(params)
+        return WireRequest(name, arguments, self.caller(), route, params=params, modern=modern)
 
     async def call(
         self, params: Any, send: Send, modern: bool = False, raises: bool = False
     ) -> Any:
-        params = params if isinstance(params, dict) else {}
-        name = params.get("name")
-        request = Request(params, name, self.caller(), self.route(name), modern)
-        request = await refuse_second_name(request)
-        request.earlier = self._resends.first_try(request)
+        request = self.request(params if isinstance(params, dict) else {}, modern)
+        await refuse_second_name(request)
+        if self._turned_back:
+            request.continues = self._first_try(request)
 
         async def sending(params: Json, check: Check) -> Any:
             try:
                 return await send(params)
             except Exception as error:
-                if getattr(error, "code", None) == HEADER_MISMATCH and request.earlier is None:
-                    self._resends.expect(check)
+                if getattr(error, "code", None) == HEADER_MISMATCH and request.continues is None:
+                    self._expect_resend(check)
                 raise
 
         return await wire.call_tool(self._wrap, request, sending, raises)
 
     async def call_for_model(self, name: object, arguments: object, send: Send) -> Any:
-        """`call`, where results are the SDK's models."""
-        return _model(await self.call({"name": name, "arguments": arguments}, send))
+        """The same as `call`, where results are the SDK's models."""
+        return _as_model(await self.call({"name": name, "arguments": arguments}, send))
 
     async def refuse(self, name: object, arguments: object, refusal: Refusal, send: Send) -> Any:
-        """`send` is for shadow mode, which refuses nothing."""
-
-        def sending(params: Json, check: Check) -> Awaitable[Any]:
-            return send(params)
-
-        request = Request({"arguments": arguments}, name, self.caller(), self.route())
-        return _model(await wire.call_tool(self._wrap, request.refused(refusal), sending))
+        """Refuse a call and log it. `send` is for shadow mode, which refuses nothing."""
+        request = self.request({"name": name, "arguments": arguments})
+        request.refuse(refusal)
+        return _as_model(await wire.call_tool(self._wrap, request, lambda params, _: send(params)))
 
     async def listed(self, page: Json, params: Json | None, edition: int) -> Json:
-        """`edition` is that of `latest` when the page was asked for."""
-        await self._wrap.engine.catch_up()
-        self._schemas |= listing.schemas_in(page)
-        for tool in listing.tools_in(page):
-            self._output_schemas[tool["name"]] = listing.output_schema_of(tool)
-        found = listing.definitions_in(page.get("tools"), self._target)
-        self.latest.learn(found, edition, (params or {}).get("cursor"), page.get("nextCursor"))
-        return listing.filtered(self._wrap, self.caller(), self.route(), page, found)
+        """Learn from a page, and filter it. `edition` is that of `tools` when it was asked for."""
+        await self._wrap.engine.current_policy()  # so that the flags of guards further in are known
+        found = definitions_in(page.get("tools"), self._target)
+        self.tools.learn(found, edition, (params or {}).get("cursor"), page.get("nextCursor"))
+        return await self._wrap.offers.filtered(page, self.caller(), found)
 
-    def forget_tools(self) -> None:
-        """The server has said that its list has changed."""
-        self._schemas = {}
-        self.latest.forget()
+    def offer(self, tools: Sequence[ListedTool]) -> list[Schema | None]:
+        """For a framework's own form of a list, the schema to give each tool, or None to hide
+        it."""
+        for name, schema, _, _ in tools:
+            if schema_of(self.tools.latest.get(name)) != schema:
+                self.tools.latest[name] = Definition(name, {"inputSchema": schema})
+        return self._wrap.offers.offer_now(tools, self.caller())
 
-    def offer(self, name: str, schema: Schema, entries: Entries | None = None) -> Schema | None:
-        self._schemas[name] = schema
-        route = dataclasses.replace(self.route(), definitions=entries)
-        return listing.offer(self._wrap, self.caller(), route, name, schema)
-
-    def tools(self, tools: Iterable[T], found: listing.Definitions) -> list[T]:
-        """`listed`, for the SDK's models."""
+    def offer_models(self, tools: Iterable[T], found: Definitions) -> list[T]:
+        """Filter a list of the SDK's models."""
+        models: list[Any] = list(tools)
+        own = [schema_of(Definition(model.name, model)) or {} for model in models]
+        listed = [
+            ListedTool(model.name, schema, (), found.get(model.name))
+            for model, schema in zip(models, own, strict=True)
+        ]
         offered = []
-        for tool in tools:
-            model: Any = tool
+        for model, old, new in zip(models, own, self.offer(listed), strict=True):
             field = "input_schema" if "input_schema" in vars(model) else "inputSchema"
-            own = getattr(model, field)
-            self._output_schemas[model.name] = getattr(model, field.replace("input", "output"))
-            schema = self.offer(model.name, own, found.get(model.name))
-            if schema is not None:
-                offered.append(tool if schema is own else model.model_copy(update={field: schema}))
+            if new is not None:
+                offered.append(model if new is old else model.model_copy(update={field: new}))
         return offered
 
-    def seen_all(self) -> None:
-        """The tools that `offer` has been given are a whole list."""
-        self._wrap.advice.see_names(self._schemas, whole=True)
+    def _expect_resend(self, check: Check) -> None:
+        if len(self._turned_back) >= _MAX_RESENDS:
+            self._turned_back.clear()  # this is safe, since a resend that is forgotten pays again
+        engine = self._wrap.engine
+        resumed = Resumed(check.is_approved(), (engine.charger.now(),))
+        deadline = engine.services.clock() + _RESEND_SECONDS
+        self._turned_back[digest(check.caller, check.tool, check.given)] = _TurnedBack(
+            deadline, resumed
+        )
+
+    def _first_try(self, request: WireRequest) -> Resumed | None:
+        now = self._wrap.engine.services.clock()
+        self._turned_back = {
+            k: call for k, call in self._turned_back.items() if call.deadline > now
+        }
+        try:
+            key = digest(request.caller, request.tool, request.arguments)
+            return self._turned_back.pop(key).resumed
+        except (KeyError, TypeError, ValueError, RecursionError):  # or it has no JSON form
+            return None
 
 
-def _model(result: Any) -> Any:
+def _as_model(result: Any) -> Any:
     from mcp.types import CallToolResult
 
     return CallToolResult.model_validate(result) if isinstance(result, dict) else result

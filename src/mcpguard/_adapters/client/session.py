@@ -8,9 +8,8 @@ from typing import Any
 import anyio
 from mcp import types
 
-from ..._engine.background import is_stopped
-from .. import wire
-from ..request import Json
+from ..._rules.concurrency import is_stopped
+from ..protocol import Json, dumped, is_modern
 from ..wrapping import Wrap, need, wraps_on
 from .outbound import Outbound
 
@@ -24,7 +23,7 @@ def guard_session(session: Any, wrap: Wrap) -> None:
         return session.list_tools(params=types.PaginatedRequestParams(cursor=cursor))
 
     outbound = Outbound(wrap, page, session)
-    on_list_change(session, outbound.forget_tools)
+    on_list_change(session, outbound.tools.forget)
     if MCP2:
         _guard_dispatcher(session, outbound)
     else:
@@ -48,9 +47,9 @@ def _guard_dispatcher(session: Any, outbound: Outbound) -> None:
 
     async def send_raw_request(method: str, params: Any, *args: Any, **kwargs: Any) -> Any:
         if method == "tools/call":
-            modern = wire.is_modern(session.protocol_version)
+            modern = is_modern(session.protocol_version)
             return await outbound.call(params, lambda p: inner(method, p, *args, **kwargs), modern)
-        edition = outbound.latest.edition
+        edition = outbound.tools.edition
         result = await inner(method, params, *args, **kwargs)
         return await outbound.listed(result, params, edition) if method == "tools/list" else result
 
@@ -63,7 +62,7 @@ def _guard_send_request(session: Any, outbound: Outbound) -> None:
     envelope: Any = types.ClientRequest
 
     async def send_request(request: Any, result_type: Any, *args: Any, **kwargs: Any) -> Any:
-        data = wire.dumped(request)
+        data = dumped(request)
 
         def send(params: Json) -> Any:
             # Never the caller's own request, which it could change while the guard waits.
@@ -75,10 +74,10 @@ def _guard_send_request(session: Any, outbound: Outbound) -> None:
             # A task's result has no room for a refusal.
             result = await outbound.call(params, send, raises=bool(params and "task" in params))
         else:
-            edition = outbound.latest.edition
+            edition = outbound.tools.edition
             result = await inner(request, result_type, *args, **kwargs)
             if data.get("method") == "tools/list":
-                result = await outbound.listed(wire.dumped(result), data.get("params"), edition)
+                result = await outbound.listed(dumped(result), data.get("params"), edition)
         return result_type.model_validate(result) if isinstance(result, dict) else result
 
     session.send_request = send_request

@@ -7,11 +7,13 @@ import weakref
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, ParamSpec, TypeVar, overload
 
-from ..._engine.decorated import Decorated
 from ..._engine.engine import Engine
-from ..._engine.rule import Rule
+from ..._engine.policy import Decorated
+from ..._engine.rule import Rule, renamed
+from ..._rules.access import Deny
+from ..._text import suggest
 from ..._values import PolicyError
-from .fitting import bound, fitted
+from ..running import CallContext
 from .handler import Function, Handler, handlers_on, layers
 from .signature import Signature
 
@@ -19,6 +21,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 MAX_NAMES_KEPT = 10_000
+
+_LOST_ALIAS = "names an alias or an InitVar that the handler's value does not keep"
 
 
 class Decorator:
@@ -40,8 +44,8 @@ class Decorator:
 class Handlers:
     """One guard's decorated functions. It keeps none of them alive."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, context: CallContext) -> None:
+        self._engine, self._context = engine, context
         self._superseded = weakref.WeakKeyDictionary[object, Decorated]()
         # The collector may run in the middle of an edit of the policy, so it only leaves word.
         self._gone: list[Decorated] = []
@@ -57,20 +61,17 @@ class Handlers:
             function = earlier.function
         signature = Signature(function)
 
-        below = earlier.decorated if earlier else Decorated(function.__name__, ())
+        below = earlier.decorated if earlier else Decorated(function.__name__)
         decorated = Decorated(
             name or below.name,
-            below.rules if rule is None else (bound(rule, signature), *below.rules),
+            below.rules if rule is None else (_bound(rule, signature), *below.rules),
             named=bool(name) or below.named,
-            fitted=functools.partial(fitted, signature),
+            fitted=functools.partial(_fitted, signature),
         )
-        plan = engine.policy.plan(decorated.name, (decorated,))
-        flags = () if engine.shadow else tuple(f for f in plan.flags if f not in signature.names)
-        schema = None
-        if plan.needs_schema:
-            with contextlib.suppress(Exception):  # each call will try again, and say what is wrong
-                schema = signature.schema
-        wrapper = Handler(engine, decorated, function, signature, covers, flags, schema).wrapper
+        added_flags = engine.added_flags(decorated.name, (decorated,))
+        flags = tuple(flag for flag in added_flags if flag not in signature.names)
+        handler = Handler(engine, self._context, decorated, function, signature, covers, flags)
+        wrapper = handler.wrapper
         if flags:
             shown = wrapper.__dict__["__signature__"] = signature.with_flags(flags)
             added = {flag: shown.parameters[flag].annotation for flag in flags}
@@ -132,3 +133,32 @@ def _check_kind(function: object) -> None:
         f"cannot guard this {kind}: "
         "put the guard's decorators directly on a function, below the server's own"
     )
+
+
+def _bound(rule: Rule, signature: Signature) -> Rule:
+    """Fit a decorator's rule to the function that it was written for, or raise if it cannot fit."""
+    rule = renamed(rule, {name: (alias,) for name, alias in signature.aliases.items()})
+    for path in () if signature.open_ended else rule.paths():
+        if path.steps[0] not in (*signature.names, "*"):
+            hint = suggest(path.steps[0], signature.names)
+            raise PolicyError(f"{rule.where}: {path} names no parameter; {hint}")
+        if len(path.steps) > 1 and signature.lacks(path):
+            raise PolicyError(f"{rule.where}: {path} names no field; use the names in the schema")
+        if signature.loses(path):
+            raise PolicyError(f"{rule.where}: {path} {_LOST_ALIAS}")
+    for flag in rule.flags:
+        if flag not in signature.names and not flag.isidentifier():
+            raise PolicyError(f"{rule.where}: the flag {flag!r} cannot be a parameter's name")
+    return rule
+
+
+def _fitted(signature: Signature, rule: Rule) -> Rule:
+    """Fit any rule on the function's tool. One that cannot be enforced there denies the tool."""
+    if not any(rule.paths()):
+        return rule
+    rule = renamed(rule, signature.spellings)
+    for path in rule.paths():
+        if signature.loses(path):
+            where = f"{rule.where}: {path} {_LOST_ALIAS}"
+            return Deny(reason="A rule on this tool cannot be enforced", where=where)
+    return rule

@@ -5,17 +5,19 @@ import dataclasses
 import operator
 from collections import ChainMap, UserDict, deque
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import pydantic
 
-from ..._conditions.arguments import MAX_DEPTH
+from ..._conditions.arguments import MAX_DEPTH, SCALARS
+
+T = TypeVar("T")
 
 
-def detached(value: object) -> object:
+def detached(value: T) -> T:
     """Python's containers, models and dataclasses are copied, and keep their types. Any other
     object, such as a client or a lock, stays itself: `deepcopy` might fail on it."""
-    return _copy(value, MAX_DEPTH, {})
+    return cast(T, _copy(value, MAX_DEPTH, {}))
 
 
 def _copy(value: Any, depth: int, copies: dict[int, object]) -> object:
@@ -23,7 +25,16 @@ def _copy(value: Any, depth: int, copies: dict[int, object]) -> object:
         return copies[id(value)]
     if depth == 0:  # the call is about to be refused for its depth
         return value
+    if type(value) is not dict and type(value) is not list:
+        return value if type(value) in SCALARS else _copy_of_other(value, depth, copies)
+    twin = copies[id(value)] = value.copy()
+    for key, item in value.items() if type(value) is dict else enumerate(value):
+        if type(item) not in SCALARS:
+            twin[key] = _copy(item, depth - 1, copies)
+    return twin
 
+
+def _copy_of_other(value: Any, depth: int, copies: dict[int, object]) -> object:
     def inner(item: object) -> object:
         return _copy(item, depth - 1, copies)
 

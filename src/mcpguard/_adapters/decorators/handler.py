@@ -1,25 +1,24 @@
-"""A decorated function when it is called: one wrapper, which makes one decision."""
+"""A decorated function when it is called: one wrapper, which makes one request of the engine."""
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import anyio.to_thread
 
 from ..._conditions.arguments import SCALARS, Arguments, snapshot
+from ..._conditions.facts import Location
 from ..._conditions.paths import Schema
 from ..._engine.check import Check
-from ..._engine.decorated import Decorated
-from ..._engine.definitions import Entries
-from ..._engine.ending import Withheld
-from ..._engine.engine import Engine
-from ..._engine.route import ANONYMOUS, Connection, Route
-from ..._engine.running import Running
-from ..._values import Call
+from ..._engine.engine import Engine, Refused, Request
+from ..._engine.policy import Decorated
+from ..._engine.route import Connection, Definition, Question, Route
+from ..._engine.rule import matcher
+from ..hosts import calling_servers_tools, violation
+from ..running import CallContext, Running
 from .detach import detached
-from .hosts import ambient_principal, violation
 from .signature import Signature
 
 Function = Callable[..., Any]
@@ -27,20 +26,117 @@ Function = Callable[..., Any]
 
 @dataclass(eq=False)
 class Handler:
+    """A function with this guard's decorators on it."""
+
     engine: Engine
+    context: CallContext
     decorated: Decorated
     function: Function
     signature: Signature
     covers: tuple[Function, ...]
-    """The function and the earlier wrappers: a server that holds one of them misses a rule."""
+    """The function and the earlier wrappers. A server that holds one of them misses a rule."""
     flags: tuple[str, ...]
     """The confirm flags that the wrapper takes, and the function does not."""
-    schema: Schema | None
-    """Its input schema, if its rules were known to need that when it was decorated."""
 
     def __post_init__(self) -> None:
+        function = self.function
+        self.invoke = function if inspect.iscoroutinefunction(function) else _in_thread(function)
+        self.further_in = {inner.decorated for inner in handlers_on(function, self.engine)}
+        """With someone else's decorator between two of ours, the inner one must know each call."""
+        self.own_route: Route | None = None
+        """Made at the first call, when the types in the function's annotations are all defined."""
         self.wrapper = _guarding(self)
         self.wrapper.__dict__["__mcpguard__"] = self
+
+    def route(self, outer: Connection, server: str | None, from_server: bool = False) -> Route:
+        """The route to the function, inside a call that came by the connection `outer`."""
+        connection = _HandlerConnection(self.signature, outer, from_server)
+        schema, outline = self.signature.schema_or_outline
+        return Route(
+            connection, Location.IN_PROCESS, server, schema, outline, self.flags, self.function
+        )
+
+    def make_own_route(self) -> Route:
+        self.own_route = self.route(_UnwrappedHost(self.engine), None)
+        return self.own_route
+
+    def place_inside(self, running: Running, request: Request) -> None:
+        """Change the request of a call that comes while another runs, or is the running one."""
+        outer, decorated = running.check, self.decorated
+        if not running.arrives_at(decorated):  # the running tool makes a call of its own
+            request.route = self.route(outer.route.connection, outer.server)
+            return
+        from_server = (
+            running.dispatched and next(layers(outer.route.function), None) is self.wrapper
+        )
+        request.route = self.route(outer.route.connection, outer.server, from_server)
+        request.tool, request.caller, request.continues = outer.tool, outer.caller, outer
+        # A call that was judged by its name alone has the rules of all functions of that name.
+        namesakes = self.engine.policy.decorated.get(decorated.name, ())
+        request.decorated = running.decorated or tuple(dict.fromkeys((decorated, *namesakes)))
+
+
+class _HandlerRequest(Request):
+    """One call of a decorated function, with the Python values that the function is to get."""
+
+    __slots__ = ("args", "handler", "kwargs")
+
+    handler: Handler
+    args: Sequence[object]
+    kwargs: dict[str, object]
+
+    def detach(self, reads: Callable[[str], bool]) -> Arguments:
+        self.args = args = list(self.args)
+        self.arguments = self.handler.signature.change(args, self.kwargs, detached, reads)
+        return self.arguments
+
+    def run(self, check: Check) -> Awaitable[Any]:
+        handler, kwargs = self.handler, self.kwargs
+        if handler.flags or check.own_flags:
+            for flag in handler.flags + check.own_flags:
+                kwargs.pop(flag, None)
+        call: Awaitable[Any] = handler.invoke(*self.args, **kwargs)
+        context = handler.context
+        acting_as = context.acting_as.get()
+        if not handler.further_in and (acting_as is None or acting_as is check.caller):
+            return call
+        # What the function calls must know this call, or must not take `as_caller` for its caller.
+        outer = context.running.get()
+        running = Running(
+            check, self.decorated, {*handler.further_in}, bool(outer and outer.serving)
+        )
+        return context.within(
+            running, call, acting_as if outer or acting_as is check.caller else None
+        )
+
+
+def _guarding(handler: Handler) -> Function:
+    """Make the wrapper that has each call judged, and then calls the function."""
+    engine, context, signature = handler.engine, handler.context, handler.signature
+    name, rules = handler.decorated.name, (handler.decorated,)
+
+    @functools.wraps(handler.function)
+    async def guarded(*args: Any, **kwargs: Any) -> Any:
+        if signature.aliases:
+            kwargs = signature.by_name(kwargs)
+        arguments, running = signature.arguments(args, kwargs), context.running.get()
+        route = handler.own_route or handler.make_own_route()
+        request = _HandlerRequest(name, arguments, context.caller_of_handler(running), route, rules)
+        request.handler, request.args, request.kwargs = handler, args, kwargs
+        request.is_copied = True
+        for value in arguments.values():
+            if type(value) not in SCALARS:
+                request.is_copied = False
+        if running is not None:
+            handler.place_inside(running, request)
+        try:
+            return await engine.call(request, request.run)
+        except Refused as refused:
+            if running is not None and request.continues and not refused.decision.started:
+                running.expect_again(handler.decorated)
+            raise violation(refused.decision) from None
+
+    return guarded
 
 
 def handlers_on(function: object, engine: Engine) -> Iterator[Handler]:
@@ -59,26 +155,60 @@ def layers(function: Any) -> Iterator[Any]:
         function = getattr(function, "__wrapped__", getattr(function, "func", None))
 
 
-class _HandlerConnection(Connection):
-    """The handler's own schema, on the connection of the call that it runs in, if any."""
+def _in_thread(function: Function) -> Function:
+    async def invoke(*args: Any, **kwargs: Any) -> Any:
+        result = await anyio.to_thread.run_sync(functools.partial(function, *args, **kwargs))
+        return await result if inspect.isawaitable(result) else result
 
-    def __init__(self, signature: Signature, outer: Connection, from_server: bool = False) -> None:
+    return invoke
+
+
+class _UnwrappedHost(Connection):
+    """Whatever calls a decorated function when this guard has not seen the call further out."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def unguarded(self, patterns: Sequence[str]) -> str | None:
+        engine, served = self._engine, calling_servers_tools()
+        for pattern in () if served is None else patterns:
+            matches = matcher(pattern)
+            # A low-level server does not say what it serves, but a wrapped client may see the tool.
+            if not (served or engine.listeners or any(map(matches, engine.policy.decorated))):
+                return pattern
+            for name in filter(matches, served or {}):
+                own = [each.decorated.name for each in handlers_on((served or {})[name], engine)]
+                if name not in engine.policy.decorated and not any(map(matches, own)):
+                    return name
+        return None
+
+
+class _HandlerConnection(Connection):
+    """The handler's own schema, on the connection of the call that it runs in."""
+
+    def __init__(self, signature: Signature, outer: Connection, from_server: bool) -> None:
         self._signature, self._outer, self._from_server = signature, outer, from_server
 
-    async def schema(self, tool: str) -> Schema:
-        return self._signature.schema
+    async def schema(self, tool: str) -> Schema | None:
+        return await self._outer.schema(tool)  # the route has the handler's, so this is another
 
     async def output_schema(self, tool: str) -> Schema | None:
         return self._signature.output_schema
 
-    async def definitions(self, tool: str) -> Entries | None:
+    async def definitions(self, tool: str) -> Sequence[Definition] | None:
         return await self._outer.definitions(tool)
+
+    async def names(self) -> Collection[str]:
+        return await self._outer.names()
+
+    def unguarded(self, patterns: Sequence[str]) -> str | None:
+        return self._outer.unguarded(patterns)
 
     def session(self) -> str | None:
         return self._outer.session()
 
-    async def ask(self, call: Call, timeout: float | None) -> bool | None:
-        return await self._outer.ask(call, timeout)
+    async def ask(self, question: Question) -> bool | None:
+        return await self._outer.ask(question)
 
     def coerces(self, sent: Arguments, received: Arguments) -> bool:
         if self._from_server:  # no other code has had the values since the server read them
@@ -86,106 +216,3 @@ class _HandlerConnection(Connection):
         expected = snapshot(self._signature.coerced(sent))
         # A flag that another guard has added to the signature is no part of what was approved.
         return received == {name: expected[name] for name in expected if name in {*sent, *received}}
-
-
-def _guarding(handler: Handler) -> Function:
-    """The wrapper that judges each call, and then calls the function."""
-    engine, decorated, signature = handler.engine, handler.decorated, handler.signature
-    function = handler.function
-    invoke = function if inspect.iscoroutinefunction(function) else _in_thread(function)
-    # With someone else's decorator between two of ours, the inner one must know this call.
-    further_in = {inner.decorated for inner in handlers_on(function, engine)}
-
-    def route_on(connection: Connection, rules: tuple[Decorated, ...], server: str | None) -> Route:
-        return Route(
-            connection,
-            local=True,
-            schema=handler.schema,
-            outline=signature.outline,
-            decorated=rules,
-            inner_flags=handler.flags,
-            function=function,
-            server=server,
-        )
-
-    alone = route_on(_HandlerConnection(signature, Connection()), (decorated,), None)
-
-    @functools.wraps(function)
-    async def guarded(*args: Any, **kwargs: Any) -> Any:
-        if signature.aliases:
-            kwargs = signature.by_name(kwargs)
-        running = engine.running.get()
-        outer, tool, route = None, decorated.name, alone
-        if running is not None:
-            outer, tool, route = place_in(running)
-
-        arguments = signature.arguments(args, kwargs)
-        if not SCALARS.issuperset(map(type, arguments.values())):
-            await engine.catch_up()
-            reads = engine.policy.plan(tool, route.decorated).reads
-            args, kwargs = signature.mapped(args, kwargs, detached, only=reads)
-            arguments = signature.arguments(args, kwargs)
-
-        if outer is None:
-            caller = engine.caller_of_tool() or ambient_principal() or engine.acting_as.get()
-            check = await engine.admit(tool, arguments, caller or ANONYMOUS, route)
-        else:
-            check = await engine.reenter(outer.settlement(), tool, arguments, outer.caller, route)
-        if not check.admitted:
-            if running is not None and outer is not None:
-                running.expect_again(decorated)
-            raise violation(check.refusal)
-
-        if (handler.flags or check.own_flags) and not engine.shadow:
-            for flag in handler.flags + check.own_flags:
-                kwargs.pop(flag, None)
-        try:
-            call = invoke(*args, **kwargs)
-        except TypeError as error:  # the arguments do not fit, and the call must still be finished
-            call = _raising(error)
-        if further_in:
-            serving = running is not None and running.serving
-            call = within(engine, Running(check, {*further_in}, serving=serving), call)
-        try:
-            return await engine.run(check, call)
-        except Withheld:
-            raise violation(check.refusal) from None
-
-    def place_in(running: Running) -> tuple[Check | None, str, Route]:
-        """The check further out if this is the running call, and the name and route to judge by."""
-        outer = running.check
-        if not running.arrives_at(decorated):  # the running tool makes a call of its own
-            connection = _HandlerConnection(signature, outer.route.connection)
-            return None, decorated.name, route_on(connection, (decorated,), outer.server)
-        from_server = running.dispatched and next(layers(running.function), None) is guarded
-        connection = _HandlerConnection(signature, outer.route.connection, from_server)
-        rules = outer.route.decorated or first_among_namesakes()
-        return outer, outer.tool, route_on(connection, rules, outer.server)
-
-    def first_among_namesakes() -> tuple[Decorated, ...]:
-        """For a call that was judged by its name alone. Paths are fitted to the first function."""
-        namesakes = engine.policy.decorated.get(decorated.name, ())
-        return (decorated, *(other for other in namesakes if other is not decorated))
-
-    return guarded
-
-
-async def within(engine: Engine, running: Running, call: Awaitable[Any]) -> Any:
-    token = engine.running.set(running)
-    try:
-        return await call
-    finally:
-        running.serving = False
-        engine.running.reset(token)
-
-
-async def _raising(error: Exception) -> None:
-    raise error
-
-
-def _in_thread(function: Function) -> Function:
-    async def invoke(*args: Any, **kwargs: Any) -> Any:
-        result = await anyio.to_thread.run_sync(functools.partial(function, *args, **kwargs))
-        return await result if inspect.isawaitable(result) else result
-
-    return invoke

@@ -14,10 +14,10 @@ from pydantic.fields import FieldInfo
 
 from ..._conditions.arguments import SCALARS, Arguments, alias_of, unpacked
 from ..._conditions.paths import Path, Schema
-from ..._engine.definitions import FLAG_DESCRIPTION
+from ..._engine.route import FLAG_DESCRIPTION
 from ..._text import embedded_json
 from ..._values import PolicyError
-from .hosts import is_hosts_own
+from ..hosts import is_hosts_own
 
 _PLAIN_DATA = (str, int, float, bool, list, dict, tuple, set, frozenset)
 _NO_SCHEMA = pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation
@@ -69,7 +69,7 @@ class Signature:
         }
 
     def by_name(self, kwargs: dict[str, Any]) -> dict[str, Any]:
-        """The SDK passes aliases to a function that takes `**kwargs`, as our wrapper does."""
+        """Turn aliases into parameters' names. The SDK passes aliases to a wrapper like ours."""
         return {self._by_alias.get(key, key): value for key, value in kwargs.items()}
 
     def arguments(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Arguments:
@@ -85,21 +85,24 @@ class Signature:
             return {self.aliases.get(name, name): value for name, value in arguments.items()}
         return arguments
 
-    def mapped(
+    def change(
         self,
-        args: tuple[object, ...],
+        args: list[object],
         kwargs: dict[str, object],
         change: Callable[[object], object],
         only: Callable[[str], bool],
-    ) -> tuple[tuple[object, ...], dict[str, object]]:
-        """The same call, with `change` applied to the arguments whose names `only` picks."""
+    ) -> Arguments:
+        """Apply `change`, in place, to the arguments whose names `only` picks. Return
+        `arguments`."""
 
-        def mapped(name: str, value: object) -> object:
+        def changed(name: str, value: object) -> object:
             picked = self._is_argument(name, value) and only(self.aliases.get(name, name))
             return change(value) if picked else value
 
         names = self._positional + [self._rest or ""] * (len(args) - len(self._positional))
-        return tuple(map(mapped, names, args)), {n: mapped(n, v) for n, v in kwargs.items()}
+        args[:] = map(changed, names, args)
+        kwargs |= {name: changed(name, value) for name, value in kwargs.items()}
+        return self.arguments(tuple(args), kwargs)
 
     def coerced(self, sent: Arguments) -> Arguments:
         """What a server would make of these arguments, by the function's types and defaults."""
@@ -125,17 +128,24 @@ class Signature:
         return inspect.Signature(parameters, return_annotation=self._returns)
 
     @functools.cached_property
-    def outline(self) -> Schema:
-        """A schema that names the arguments and says no more."""
-        return {"properties": {name: {} for name in self.names}}
+    def schema(self) -> Schema:
+        return self._model.model_json_schema() | self._others
 
     @functools.cached_property
-    def schema(self) -> Schema:
-        return self._model.model_json_schema()
+    def schema_or_outline(self) -> tuple[Schema | None, Schema | None]:
+        """The input schema or, if the parameters' types have none, one that only names them."""
+        try:
+            return self.schema, None
+        except Exception:
+            return None, {"properties": {name: {} for name in self.names}, **self._others}
+
+    @property
+    def _others(self) -> Schema:
+        return {"additionalProperties": True} if self.open_ended else {}
 
     @functools.cached_property
     def output_schema(self) -> Schema | None:
-        """Of the value that the function returns, if its annotation says."""
+        """The schema of what the function returns, if its annotation says."""
         if self._returns is not Parameter.empty:
             with contextlib.suppress(*_NO_SCHEMA):
                 return pydantic.TypeAdapter(self._returns).json_schema(mode="serialization")
@@ -220,7 +230,7 @@ def _lost_names(
 
 
 def _resolved(annotation: Any, scope: dict[str, Any]) -> Any:
-    """One at a time, so that a name imported only for type checkers spoils no other."""
+    """Resolve one annotation, so that a name imported only for type checkers spoils no other."""
     holder: Any = types.SimpleNamespace(__annotations__={"it": annotation})
     try:
         return typing.get_type_hints(holder, scope, include_extras=True)["it"]

@@ -10,6 +10,7 @@ from fastmcp.exceptions import ToolError
 from fastmcp.tools import Tool
 from fastmcp.tools.function_tool import FunctionTool
 
+from ..._engine.plan import Plan
 from ..._observe.log import log
 from ..._refusal import broken
 from ..decorators.handler import handlers_on
@@ -32,7 +33,7 @@ def gated(served: Served, call_next: Next) -> Next:
         return await served.gate(current_request(), call.name, call.arguments, call.meta, run)
 
     async def passed_on(context: Any) -> Any:
-        running, dispatch = served.engine.running.get(), (id(served.server), context.message.name)
+        running, dispatch = served.context.running.get(), (id(served.server), context.message.name)
         assert running is not None
         running.expect_again(dispatch)
         try:
@@ -66,12 +67,16 @@ def for_another_server(served: Served, component: Any) -> Any:
 
     @functools.wraps(function)
     def unless_it_has_rules(*args: Any, **kwargs: Any) -> Any:
-        if engine.policy.plan(component.name).before:
+        if _has_rules(engine.policy.plan(component.name)):
             cause = "it is a task of a server that mounts this one; put its rules on that server"
             log.error("guard_error", tool=component.name, cause=cause)
-            raise ToolError(broken().message(component.name, started=False))
+            raise ToolError(broken().message(component.name))
         return function(*args, **kwargs)
 
     copy = component.model_copy()
     vars(copy)[entry] = unless_it_has_rules
     return copy
+
+
+def _has_rules(plan: Plan) -> bool:
+    return plan.hidden or any(not rule.allows or rule.section for _, rule in plan.attached)

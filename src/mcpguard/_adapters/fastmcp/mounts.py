@@ -1,7 +1,7 @@
 """Judges what happens inside the servers that a wrapped FastMCP server mounts, under its names.
 Only during its own requests and tasks: a mounted server may have other parents and clients."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Awaitable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -10,15 +10,18 @@ from typing import Any
 
 from fastmcp.server import dependencies
 
-from ..._engine.running import Running
+from ..._engine.check import Check
+from ..._engine.engine import Refused
 from ..._refusal import Refusal
-from ..server.served import Registered, Run, Served
+from ..hosts import violation
+from ..running import Running
+from ..server.served import Registered, Run, Served, continuing
 from .tools import look_up, names_after, routes
 
-_visits: ContextVar[tuple["Visit", ...]] = ContextVar("visits", default=())
+_visits: ContextVar[tuple["MountedCall", ...]] = ContextVar("visits", default=())
 
 
-def visits_to(server: Any) -> list["Visit"]:
+def visits_to(server: Any) -> list["MountedCall"]:
     """One for each wrapped server that this request has passed on its way here, outermost first."""
     return [visit for visit in _visits.get() if id(server) in visit.mounts.servers]
 
@@ -38,7 +41,7 @@ class Mounts:
 
     @contextmanager
     def visited(self, running: Running | None = None, at: Hashable = None) -> Iterator[None]:
-        visit = Visit(self, running, running.expected - {at} if running else set())
+        visit = MountedCall(self, running, running.expected - {at} if running else set())
         latest = {other.mounts: other for other in (*_visits.get(), visit)}
         token = _visits.set(tuple(latest.values()))
         try:
@@ -48,12 +51,14 @@ class Mounts:
 
     async def run(self, server: Any, name: str, run: Run, arguments: Any) -> Any:
         """Run a call that was just admitted, so that the servers further in know it."""
-        with self.visited(self.served.engine.running.get(), (id(server), name)):
+        with self.visited(self.served.context.running.get(), (id(server), name)):
             return await run(arguments)
 
 
 @dataclass(slots=True)
-class Visit:
+class MountedCall:
+    """A request to a wrapped server, as the servers that it mounts see it."""
+
     mounts: Mounts
     running: Running | None
     """None in the wrapped server's middleware, a resource, a prompt or a background task."""
@@ -65,9 +70,7 @@ class Visit:
         first = here not in self.passed
         self.passed.add(here)
         if running and first and here in self.expected:
-            if not running.check.has(arguments):  # the mounted server's middleware has changed it
-                return await served.changed_in_mount(running, arguments, version, run)
-            return await run(arguments)
+            return await self._go_on(running, arguments, run)
         calling = await served.find(running.check.tool, None) if running else None
         if calling and first and (server, name) in calling.transformed:  # a transform passes it on
             return await run(arguments)
@@ -78,6 +81,19 @@ class Visit:
         fault = None if outer else Refusal("denied", reason, "mounted tool")
         run = partial(self.mounts.run, server, tool.name if tool else name, run)
         return await served.gate(current_request(), outer or name, arguments, version, run, fault)
+
+    async def _go_on(self, running: Running, arguments: Any, run: Run) -> Any:
+        """Go on with the running call, which the mounted server's middleware may have changed."""
+
+        def dispatch(check: Check) -> Awaitable[Any]:
+            running.check = check
+            return run(check.forward())
+
+        request = continuing(running, {} if arguments is None else arguments)
+        try:
+            return await self.mounts.served.engine.call(request, dispatch)
+        except Refused as refused:
+            raise violation(refused.decision) from None
 
     async def _outer_name(
         self, server: Any, tool: Any, version: Any, calling: Registered | None

@@ -1,7 +1,6 @@
 """Guards a FastMCP server, with what it mounts and proxies."""
 
-import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,15 +9,17 @@ from fastmcp.server.providers.proxy import FastMCPProxy
 from fastmcp.tools import ToolResult
 from fastmcp.utilities.versions import dedupe_with_versions
 
-from ..._engine.decorated import Decorated
-from ..._engine.definitions import Definition, Entries
+from ..._conditions.facts import Location
+from ..._engine.engine import ListedTool
+from ..._engine.policy import Decorated
+from ..._engine.route import Definition
 from ..._observe.log import log
 from ..._values import Decision
-from .. import listing, wire
-from ..listing import Definitions, Page
-from ..request import Json
+from .. import wire
+from ..protocol import Json
 from ..server import lowlevel
 from ..server.served import Registered, Run, Served
+from ..tool_list import Definitions, Page
 from ..wrapping import Wrap, extend, flags_added, need
 from . import background
 from . import tools as fastmcp_tools
@@ -29,7 +30,8 @@ _GATES = "__mcpguard_gates__"
 
 def guard_server(server: Any, wrap: Wrap) -> None:
     served = _FastMCP(server, wrap)
-    served.local = not isinstance(server, FastMCPProxy)
+    if isinstance(server, FastMCPProxy):
+        served.location = Location.UNKNOWN
     need(server, "get_tool_by_hash")
     fastmcp_tools.check_version()
     wrap.once(need(server, "_mcp_server"), lambda below, _: lowlevel.install(below, served))
@@ -135,26 +137,27 @@ class _FastMCP(Served):
             self.watch(server for server, _ in found.mounts + found.transformed)
         return found
 
-    async def ask_for(self, name: str, page: Page | None) -> Entries:
+    async def ask_for(self, name: str, page: Page | None) -> Sequence[Definition]:
         tools = [tool for tool in await self._list_tools(self.server) if tool.name == name]
         return (await self._definitions_of(tools)).get(name, ())
 
     def definitions_in(self, page: Json) -> Definitions:
-        return {}  # `as_defined` has judged them, before they were adapted to the client's era
+        return {}  # `as_defined` has judged them, before they were adapted to the client's protocol
 
     async def as_defined(self, tools: Any) -> Any:
         """Those that may be listed for their definitions, which are final only past middleware."""
-        self.own_list.forget()
+        self.forget_definitions()
         if not self.engine.policy.reads_definitions:
             return tools
-        kept, found = [], await self._definitions_of(tools)
-        caller = await self.asker(current_request())
-        for tool in tools:
-            route = self.route_for_list(self.decorators_at_hand(tool.name))
-            route = dataclasses.replace(route, definitions=found[tool.name])
-            if listing.offer(self.wrap, caller, route, tool.name, tool.parameters) is not None:
-                kept.append(tool)
-        return kept
+        found = await self._definitions_of(tools)
+        listed = [
+            ListedTool(
+                each.name, each.parameters, self.decorators_at_hand(each.name), found[each.name]
+            )
+            for each in tools
+        ]
+        schemas = await self.wrap.offers.offer(listed, await self.asker(current_request()))
+        return [tool for tool, schema in zip(tools, schemas, strict=True) if schema is not None]
 
     def functions(self) -> Iterable[object]:
         need(self.server, "_local_provider._components")
@@ -166,20 +169,22 @@ class _FastMCP(Served):
     def refuse(self, decision: Decision, *, nested: bool) -> Any:
         if nested:  # the calling tool must not take the refusal for data
             return super().refuse(decision, nested=nested)
-        return ToolResult(decision.message, meta=wire.refused(decision)["_meta"], is_error=True)
+        return ToolResult(
+            decision.message, meta=wire.refusal_result(decision)["_meta"], is_error=True
+        )
 
-    async def offered(self, tools: Iterable[Any]) -> list[Any]:
-        await self.engine.catch_up()
-        kept, caller = [], await self.asker(current_request())
+    async def offered(self, tools: Sequence[Any]) -> list[Any]:
+        listed = []
         for tool in tools:
             decorated = self.engine.policy.decorated
             found = self.decorators(await fastmcp_tools.followed(tool)) if decorated else ()
             self._listed_with[tool.name] = found
-            route = self.route_for_list(found)
-            schema = listing.offer(self.wrap, caller, route, tool.name, tool.parameters)
-            if schema is not None:
-                kept.append(tool.model_copy(update={"parameters": schema}))
-        return kept
+            listed.append(ListedTool(tool.name, tool.parameters, found))
+        schemas = await self.wrap.offers.offer(listed, await self.asker(current_request()))
+        pairs = zip(tools, schemas, strict=True)
+        return [
+            tool.model_copy(update={"parameters": new}) for tool, new in pairs if new is not None
+        ]
 
     async def _definitions_of(self, tools: Iterable[Any]) -> Definitions:
         found: Definitions = {}

@@ -6,15 +6,14 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from ..._engine.ending import Ending
-from ..._engine.patterns import matcher
+from ..._engine.mistakes import prefixed_name
 from ..._engine.policy import Policy
-from ..._engine.route import Route
+from ..._engine.rule import matcher
 from ..._refusal import Refusal, unavailable
 from ..._values import PolicyError
 from ..client.outbound import Outbound
+from ..protocol import SECOND_NAME
 from ..rounds import LONGEST_WAIT
-from ..second_name import SECOND_NAME
 from ..wrapping import Wrap, extend, need, wraps_on
 
 # Claude Code writes an underscore for each of these, in the names of servers and of tools.
@@ -68,7 +67,7 @@ class _Hook:
         engine, full_name = self.wrap.engine, event["tool_name"]
         if not full_name.startswith("mcp__"):
             return {}
-        await engine.catch_up()
+        policy = await engine.current_policy()
         tools, configs = _readings(full_name, self.options)
         tool = tools[0] if len(tools) == 1 else full_name
         fault = None
@@ -79,18 +78,21 @@ class _Hook:
             for config in configs
         ):
             return {}  # the server itself will judge the call
-        elif _may_be_rewritten(tool, engine.policy):
+        elif _may_be_rewritten(tool, policy):
             fault = _ambiguous()
         elif SECOND_NAME.match(tool):
             fault = unavailable("second name")
-        self.wrap.advice.see_call(full_name, tool)
-        arguments = {} if event["tool_input"] is None else event["tool_input"]
-        route = Route(self.outbound, server=self.wrap.server, fault=fault, sees_end=False)
-        check = await engine.admit(tool, arguments, self.outbound.caller(), route)
-        if check.admitted:
-            await engine.finish(check, Ending("authorized"))
+        for target, rule in policy.plan(full_name).attached:
+            # The engine refuses for `mcp__server__tool`. Other patterns that need the prefix only
+            # show here, where both names are known.
+            if target and "__" not in target.removeprefix("mcp__") and not matcher(target)(tool):
+                engine.services.mistakes.report(prefixed_name(target, tool, tool, rule.where))
+        request = self.outbound.request({"name": tool, "arguments": event["tool_input"]})
+        request.fault, request.on_wire, request.route.sees_end = fault, True, False
+        decision = await engine.authorize(request)
+        if decision.allowed:
             return {}
-        denial = {"permissionDecision": "deny", "permissionDecisionReason": check.refusal.message}
+        denial = {"permissionDecision": "deny", "permissionDecisionReason": decision.message}
         return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **denial}}
 
 

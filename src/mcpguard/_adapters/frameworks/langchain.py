@@ -11,10 +11,12 @@ from typing import Any
 import anyio
 from mcp.types import PaginatedRequestParams
 
-from ..._engine.background import is_apart
+from ..._engine.engine import ListedTool
+from ..._rules.concurrency import is_detached
 from ..client.outbound import Outbound
 from ..client.session import guard_session
-from ..listing import Definitions, definitions_in, read_pages, tools_in
+from ..protocol import tools_in
+from ..tool_list import Definitions, definitions_in, read_pages
 from ..wrapping import Wrap, add_layer, extend, need
 
 
@@ -39,7 +41,7 @@ def guard_client(client: Any, wrap: Wrap) -> None:
     async def intercept(request: Any, handler: Any) -> Any:
         def send(checked: dict[str, Any]) -> Awaitable[Any]:
             call: Awaitable[Any] = handler(request.override(args=checked["arguments"]))
-            return _cancelled_once(call) if is_apart() else call
+            return _cancelled_once(call) if is_detached() else call
 
         return await outbound(request.server_name).call_for_model(request.name, request.args, send)
 
@@ -57,19 +59,21 @@ def guard_client(client: Any, wrap: Wrap) -> None:
         loader = copy.copy(self)
         loader.tool_interceptors = [functools.partial(intercept_last, self)]
         tools = await base.get_tools(loader, server_name=server_name, **kwargs)
-        await wrap.engine.catch_up()
         prefix = f"{server_name}_" if self.tool_name_prefix else ""
-        found, latest = None, outbound(server_name).latest
-        if wrap.engine.policy.reads_definitions:
+        found, known = None, outbound(server_name).tools
+        if (await wrap.engine.current_policy()).reads_definitions:
             found = await _definitions(base.session(self, server_name), client, tools, prefix)
-            latest.learn(found, latest.edition)
+            known.learn(found, known.edition)
         else:
-            latest.forget()
+            known.forget()
+        listed = []
         for tool in tools:
             name = tool.name.removeprefix(prefix)
             entries = None if found is None else found.get(name, ())
-            tool.args_schema = outbound(server_name).offer(name, tool.args_schema, entries)
-        outbound(server_name).seen_all()
+            listed.append(ListedTool(name, tool.args_schema, (), entries))
+        for tool, schema in zip(tools, outbound(server_name).offer(listed), strict=True):
+            tool.args_schema = schema
+        wrap.offers.seen_whole_list()
         return [tool for tool in tools if tool.args_schema is not None]
 
     @contextlib.asynccontextmanager

@@ -7,7 +7,7 @@ from weakref import WeakSet
 
 from ..client.outbound import Outbound
 from ..client.session import on_list_change
-from ..listing import Definitions, definitions_in
+from ..tool_list import Definitions, definitions_in
 from ..wrapping import Wrap, extend, need
 
 
@@ -29,7 +29,7 @@ def guard_server(server: Any, wrap: Wrap) -> None:
             return
 
         def forget() -> None:
-            outbound.forget_tools()
+            outbound.tools.forget()
             self.invalidate_tools_cache()  # or the guard would learn the old list again
 
         on_list_change(session, forget)
@@ -39,11 +39,11 @@ def guard_server(server: Any, wrap: Wrap) -> None:
     def offer(tools: list[Any], found: Definitions) -> list[Any]:
         offered = []
         for own in tools:
-            for tool in outbound.tools([own], found):
+            for tool in outbound.offer_models([own], found):
                 offered.append(tool)
                 if tool is not own:
                     altered[tool.name] = tool, own
-        outbound.seen_all()
+        wrap.offers.seen_whole_list()
         return offered
 
     def unaltered(invocation: Any) -> Any:
@@ -59,12 +59,12 @@ def guard_server(server: Any, wrap: Wrap) -> None:
         return None if tools is None else offer(tools, definitions_in(tools, server))
 
     async def list_tools(self: Any, *args: Any, **kwargs: Any) -> Any:
-        await wrap.engine.catch_up()
+        await wrap.engine.current_policy()
         follow_session(self)
-        edition = outbound.latest.edition
+        edition = outbound.tools.edition
         tools = await base.list_tools(self, *args, **kwargs)
         found = definitions_in(tools, server)
-        outbound.latest.learn(found, edition)
+        outbound.tools.learn(found, edition)
         return offer(tools, found)
 
     async def call_tool(

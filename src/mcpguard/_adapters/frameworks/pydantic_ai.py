@@ -4,9 +4,10 @@ import sys
 from dataclasses import replace
 from typing import Any
 
+from ..._engine.engine import ListedTool
 from ..client.clients import guard_fastmcp_client
 from ..client.outbound import Outbound
-from ..listing import Definitions, definitions_in
+from ..tool_list import Definitions, definitions_in
 from ..wrapping import Wrap, extend, need
 
 
@@ -25,18 +26,19 @@ def guard_toolset(toolset: Any, wrap: Wrap) -> None:
 
     async def definitions(self: Any) -> Definitions | None:
         """The framework's own form of a tool lacks its title."""
-        if not wrap.engine.policy.reads_definitions:
+        if not (await wrap.engine.current_policy()).reads_definitions:
             return None
         kept = self._kept_tools
         return definitions_in(await self.list_tools() if kept is None else kept, self.client)
 
     async def get_tools(self: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
         # The list may come from a cache or from `tools=`, and so not by way of the client.
-        await wrap.engine.catch_up()
-        offered, found = {}, await definitions(self)
-        for name, tool in (await base.get_tools(self, *args, **kwargs)).items():
+        offered, listed, found = {}, [], await definitions(self)
+        tools = await base.get_tools(self, *args, **kwargs)
+        for name, tool in tools.items():
             entries = None if found is None else found.get(name, ())
-            schema = outbound.offer(name, tool.tool_def.parameters_json_schema, entries)
+            listed.append(ListedTool(name, tool.tool_def.parameters_json_schema, (), entries))
+        for (name, tool), schema in zip(tools.items(), outbound.offer(listed), strict=True):
             if schema is not None:
                 definition = replace(tool.tool_def, parameters_json_schema=schema)
                 offered[name] = replace(tool, tool_def=definition)

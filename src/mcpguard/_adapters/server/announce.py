@@ -8,31 +8,32 @@ from typing import Any
 
 from mcp import types
 
-from ..._engine.background import Spawner, spawner
-from .. import wire
+from ..._rules.concurrency import CallSoon, call_soon_here, spawn
 from ..client.session import MCP2
-from ..protocol import SUBSCRIPTION
+from ..protocol import SUBSCRIPTION, is_modern
 
 
 class Announcer:
-    """In the old era it tells each session that has listed the tools, and in the new one each
+    """Tells each session that has listed the tools or, since protocol 2026-07-28, each
     subscription that asks to be told. The `context` is the SDK's, for one request."""
 
     def __init__(self) -> None:
-        self._sessions: weakref.WeakKeyDictionary[Any, Spawner] = weakref.WeakKeyDictionary()
-        self._subscriptions: dict[object, tuple[Any, Spawner]] = {}
+        self._sessions: weakref.WeakKeyDictionary[Any, CallSoon] = weakref.WeakKeyDictionary()
+        self._subscriptions: dict[object, tuple[Any, CallSoon]] = {}
 
     def note_list(self, context: Any) -> None:
-        if context is not None and not wire.is_modern(getattr(context, "protocol_version", None)):
+        if context is not None and not is_modern(getattr(context, "protocol_version", None)):
             # On 2.x each request has a session object of its own, over one connection.
-            self._sessions[context.session._connection if MCP2 else context.session] = spawner()
+            self._sessions[context.session._connection if MCP2 else context.session] = (
+                call_soon_here()
+            )
 
     @contextlib.contextmanager
     def subscription(self, context: Any) -> Iterator[None]:
         key = object()
         match context.params:
             case {"notifications": {"toolsListChanged": True}}:
-                self._subscriptions[key] = context, spawner()
+                self._subscriptions[key] = context, call_soon_here()
         try:
             yield
         finally:
@@ -41,9 +42,9 @@ class Announcer:
     def announce(self) -> None:
         for reference in self._sessions.keyrefs():  # a copy, as another thread may add one
             if (session := reference()) is not None:
-                self._sessions[session](partial(_tell_session, session))
-        for context, spawn in list(self._subscriptions.values()):
-            spawn(partial(_tell_subscription, context))
+                self._sessions[session](partial(spawn, partial(_tell_session, session)))
+        for context, call_soon in list(self._subscriptions.values()):
+            call_soon(partial(spawn, partial(_tell_subscription, context)))
 
 
 async def _tell_session(session: Any) -> None:

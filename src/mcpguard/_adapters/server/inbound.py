@@ -2,25 +2,22 @@
 
 import inspect
 import secrets
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Collection, Hashable, Sequence
 from typing import Any
 
 from mcp.server.session import ServerSession
 
+from ..._conditions.facts import ANONYMOUS, identify
 from ..._conditions.paths import Schema
-from ..._engine.approvals import Question
-from ..._engine.callers import identified
-from ..._engine.definitions import Entries
-from ..._engine.route import ANONYMOUS, Connection
+from ..._engine.route import AskNextRound, Connection, Definition, Question
 from ..._observe.log import log
-from ..._values import Call
-from .. import elicit, wire
 from ..client.session import MCP2
-from ..decorators.hosts import ambient_principal, principal
-from ..listing import Page, find_schema, find_tool, output_schema_of
+from ..hosts import ambient_principal, principal
+from ..protocol import approval_form, approves, can_show_form, dumped, is_modern
+from ..tool_list import Page, ToolList, definitions_in, schema_of
 from ..wrapping import Wrap, need_later
 
-LookUp = Callable[[str, Hashable, Page | None], Awaitable[Entries | None]]
+LookUp = Callable[[str, Hashable, Page | None], Awaitable[Sequence[Definition] | None]]
 """Gives a tool's definitions, for whoever is asking."""
 
 
@@ -34,28 +31,34 @@ class Inbound(Connection):
         """`context` is the SDK's request context, or None for a call that no client made."""
         self._context, self._page, self._look_up = context, page, look_up
         self._caller: str | None = None
-        self.modern = wire.is_modern(getattr(context, "protocol_version", None))
+        self._tools: ToolList | None = None
+        self.modern = is_modern(getattr(context, "protocol_version", None))
         self.can_end_round = page is not None
         """Once a call is on its way to the tool, it is too late to end a round and ask."""
 
     async def caller(self, wrap: Wrap) -> str | None:
-        """None if the user's function fails to name one."""
+        """Who is calling, or None if that cannot be told."""
         if wrap.caller is None:
             self._caller = self._named_by_token() or ANONYMOUS
         elif callable(wrap.caller):
             self._caller = await self._named_by(wrap.caller)
         else:
-            self._caller = identified(wrap.caller)
+            self._caller = identify(wrap.caller)
         return self._caller
 
     async def schema(self, tool: str) -> Schema | None:
-        # Not kept: a server may list other tools for another caller.
-        return None if self._page is None else await find_schema(tool, self._page)
+        tools, page = self._own_list()
+        return schema_of(await tools.find(tool, page))
 
     async def output_schema(self, tool: str) -> Schema | None:
-        return None if self._page is None else output_schema_of(await find_tool(tool, self._page))
+        tools, page = self._own_list()
+        return schema_of(await tools.find(tool, page), "output")
 
-    async def definitions(self, tool: str) -> Entries | None:
+    async def names(self) -> Collection[str]:
+        tools, page = self._own_list()
+        return await tools.names(page)
+
+    async def definitions(self, tool: str) -> Sequence[Definition] | None:
         return await self._look_up(tool, (self._caller, self.session()), self._page)
 
     def session(self) -> str | None:
@@ -67,19 +70,33 @@ class Inbound(Connection):
         name: str = state.setdefault("__mcpguard_session__", secrets.token_hex(12))
         return name
 
-    async def ask(self, call: Call, timeout: float | None) -> bool | None:
+    async def ask(self, question: Question) -> bool | None:
         if self._context is None:
             return None
         session = self._context.session
         if self.modern:
-            if self.can_end_round and elicit.can_show_form(session.client_capabilities):
-                raise Question(call, timeout)
+            if self.can_end_round and can_show_form(session.client_capabilities):
+                raise AskNextRound(question)
             return None
-        if not elicit.can_show_form(session.client_params and session.client_params.capabilities):
+        if not can_show_form(session.client_params and session.client_params.capabilities):
             return None
-        request = self._context.request_id
-        answer = await session.elicit_form(elicit.message(call), elicit.FORM, request)
-        return elicit.is_yes(wire.dumped(answer))
+        form, request = approval_form(question.call), self._context.request_id
+        answer = await session.elicit_form(form["message"], form["requestedSchema"], request)
+        return approves(dumped(answer))
+
+    def _own_list(self) -> tuple[ToolList, Page | None]:
+        """The list is kept for this request alone, since the server may list other tools for
+        another caller, and does not say when they change."""
+        tools = self._tools = self._tools or ToolList()
+        ask = self._page
+
+        async def page(cursor: str | None) -> Any:
+            listing = dumped(await ask(cursor)) if ask else {}
+            found = definitions_in(listing.get("tools"))
+            tools.learn(found, tools.edition, cursor, listing.get("nextCursor"))
+            return listing
+
+        return tools, page
 
     def _named_by_token(self) -> str | None:
         if self._context is None:  # a background task has its caller's token, but no request
@@ -90,7 +107,7 @@ class Inbound(Connection):
         try:
             name = function(self._context)
             name = await name if inspect.isawaitable(name) else name
-            caller = identified(name)
+            caller = identify(name)
         except Exception:
             log.exception("guard_error", rule="caller")
             return None

@@ -1,13 +1,13 @@
 """Guards the SDK's own servers: the low-level Server, MCPServer, and FastMCP of 1.x."""
 
 import sys
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Sequence
 from typing import Any
 
-from ..._engine.decorated import Decorated
-from ..._engine.definitions import Entries
+from ..._engine.policy import Decorated
+from ..._engine.route import Definition
 from ..client.session import MCP2
-from ..listing import Page, definitions_in
+from ..tool_list import Page, definitions_in
 from ..wrapping import Wrap, need, need_later
 from . import lowlevel
 from .served import Registered, Served
@@ -42,7 +42,7 @@ class _WithTools(Served):
     async def find(self, name: str, meta: Any) -> Registered | None:
         return self._registered(name)
 
-    async def ask_for(self, name: str, page: Page | None) -> Entries | None:
+    async def ask_for(self, name: str, page: Page | None) -> Sequence[Definition] | None:
         if page is not None:
             return await super().ask_for(name, page)
         return definitions_in(await self.server.list_tools(), self.server).get(name, ())

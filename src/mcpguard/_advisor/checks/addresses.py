@@ -7,18 +7,18 @@ reaches machine 105, whatever `vmid` says.
 import re
 from collections.abc import Iterator
 
-from ..._conditions.condition import Condition
+from ..._conditions.comparison import PERMITS, RESTRICTS
+from ..._conditions.condition import ValueCondition
 from ..._conditions.paths import Path
 from ..._engine.plan import Plan
-from ..._rules.approval import Approval
-from ..._rules.deny_if import DenyIf
-from ..._rules.require import Require
+from ..._rules.access import DenyIf, Require
+from ..._rules.approval import RequireApproval
 from ..._rules.validate import Validate, ValidateWith
 from ..._values import Finding
 from ..catalog import Tool
 from ..english import words
 from ..finding import finding
-from ..survey import Survey, named_by, on_arguments
+from ..survey import Survey, named_by, on_arguments, passes
 from ..vocabulary import ADDRESS_PARTS, NOT_IDS
 
 _ONE_PART = "^[A-Za-z0-9][A-Za-z0-9_.-]*$"
@@ -46,7 +46,7 @@ def free_address_parts(survey: Survey) -> Iterator[Finding]:
             yield finding("bypass", rule.where, message, tools)
 
 
-def _picks_values(condition: Condition) -> bool:
+def _picks_values(condition: ValueCondition) -> bool:
     """Not so a condition that only gives text its form, as the remedy does."""
     return condition.op not in ("exists", "within", "regex", "contains")
 
@@ -78,19 +78,19 @@ def _free_parts(tool: Tool, plan: Plan, guarded: set[str]) -> list[str]:
 
 
 def _stops_slashes(plan: Plan, path: Path) -> bool:
-    def reads_it(condition: Condition) -> bool:
+    def reads_it(condition: ValueCondition) -> bool:
         return path in condition.paths or Path(("*",)) in condition.paths
 
     demands = (condition for rule in plan.rules(Require) for condition in on_arguments(rule))
     if any(map(_admits_one_part, filter(reads_it, demands))):
         return True
-    stopping = (*plan.rules(DenyIf), *plan.rules(Approval))
+    stopping = (*plan.rules(DenyIf), *plan.rules(RequireApproval))
     stops = (c for rule in stopping if len(rule.conditions) == 1 for c in on_arguments(rule))
-    return any(stop.comparison.test(_TWO_PARTS, any, False) for stop in filter(reads_it, stops))
+    return any(passes(stop, _TWO_PARTS, RESTRICTS) for stop in filter(reads_it, stops))
 
 
-def _admits_one_part(demand: Condition) -> bool:
+def _admits_one_part(demand: ValueCondition) -> bool:
     if demand.op == "regex":
         bounded = _ANCHORED.fullmatch(demand.value) and not _ANY_TEXT.search(demand.value)
-        return bool(bounded) and not demand.comparison.test(_TWO_PARTS, all, False)
+        return bool(bounded) and not passes(demand, _TWO_PARTS, PERMITS)
     return demand.op in ("eq", "in") or (demand.op == "exists" and not demand.value)

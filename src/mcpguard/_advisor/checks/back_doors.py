@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from ..._conditions.paths import Path
 from ..._engine.plan import Plan
-from ..._rules.approval import Approval
-from ..._rules.deny_if import DenyIf
-from ..._rules.require import Require
+from ..._rules.access import DenyIf, Require
+from ..._rules.approval import RequireApproval
 from ..._rules.validate import Validate, ValidateWith
 from ..._values import Finding
 from .. import powers
@@ -62,7 +61,11 @@ def _is_held(plan: Plan, paths: list[Path]) -> bool:
     if any(isinstance(rule, Validate | ValidateWith) for _, rule in plan.attached):
         return True
     demands = (condition for rule in plan.rules(Require) for condition in on_arguments(rule))
-    stops = (c for rule in (*plan.rules(DenyIf), *plan.rules(Approval)) for c in on_arguments(rule))
+    stops = (
+        c
+        for rule in (*plan.rules(DenyIf), *plan.rules(RequireApproval))
+        for c in on_arguments(rule)
+    )
     holding = [demand for demand in demands if demand.op not in (*_NEGATIVE, "exists")]
     holding += [stop for stop in stops if stop.op in _NEGATIVE]
     held = [path.steps for condition in holding for path in condition.paths]

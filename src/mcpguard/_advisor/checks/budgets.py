@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..._conditions.paths import Path
 from ..._engine.plan import Plan
-from ..._rules.limits import Limit
+from ..._rules.limits.rates import Limit
 from ..._values import Finding
 from .. import powers
 from ..catalog import Tool

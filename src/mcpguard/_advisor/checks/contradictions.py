@@ -3,13 +3,13 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..._conditions.condition import Condition
+from ..._conditions.comparison import PERMITS
+from ..._conditions.condition import ValueCondition
 from ..._conditions.paths import Path
-from ..._rules.deny_if import DenyIf
-from ..._rules.require import Require
+from ..._rules.access import DenyIf, Require
 from ..._values import Finding
 from ..finding import finding
-from ..survey import Survey, on_arguments
+from ..survey import Survey, on_arguments, passes
 
 _COMPARISONS = ("eq", "neq", "in", "not_in", "lt", "lte", "gt", "gte", "between", "within")
 _UNNAMED = (-1e301, 1e301, True, False, "\0", ["\0"], {"\0": 0})
@@ -37,7 +37,7 @@ def between_rules(survey: Survey) -> Iterator[Finding]:
             yield finding("always_refused", where, message, [tool])
 
 
-def operands(condition: Condition) -> list[object]:
+def operands(condition: ValueCondition) -> list[object]:
     """The values that a condition names."""
     if isinstance(condition.value, list) and condition.op not in ("eq", "neq"):
         return condition.value
@@ -45,7 +45,7 @@ def operands(condition: Condition) -> list[object]:
 
 
 def contradicted(
-    conditions: Sequence[Condition], denials: Sequence[Sequence[Condition]] = ()
+    conditions: Sequence[ValueCondition], denials: Sequence[Sequence[ValueCondition]] = ()
 ) -> Path | None:
     """A path with no value that meets its conditions and escapes the denials."""
     for path in dict.fromkeys(path for condition in conditions for path in condition.paths):
@@ -62,7 +62,7 @@ def contradicted(
     return None
 
 
-def _telling_values(conditions: Iterable[Condition]) -> list[object]:
+def _telling_values(conditions: Iterable[ValueCondition]) -> list[object]:
     """Verdicts change only at the values that conditions name, so it is enough to try those, and
     one in each gap."""
     named = [value for condition in conditions for value in operands(condition)]
@@ -72,9 +72,9 @@ def _telling_values(conditions: Iterable[Condition]) -> list[object]:
     return [*named, *between, *below, *_UNNAMED]
 
 
-def _compares(condition: Condition, path: Path) -> bool:
+def _compares(condition: ValueCondition, path: Path) -> bool:
     return condition.op in _COMPARISONS and condition.paths == (path,) and "*" not in path.steps
 
 
-def _meets(value: object, conditions: Sequence[Condition]) -> bool:
-    return all(condition.comparison.test(value, all, False) for condition in conditions)
+def _meets(value: object, conditions: Sequence[ValueCondition]) -> bool:
+    return all(passes(condition, value, PERMITS) for condition in conditions)

@@ -3,18 +3,11 @@
 from collections.abc import Iterator
 
 from ..._engine.rule import Rule, is_pattern
-from ..._rules.access import Allow, Deny, Hide
-from ..._rules.deny_if import DenyIf
-from ..._rules.remember import Remember
-from ..._rules.validate import Validate
+from ..._rules.access import Allow, Deny, DenyIf, Hide
+from ..._rules.history.remember import Remember
 from ..._values import Finding
 from ..finding import finding
 from ..survey import Survey
-
-# The JSON Schema keywords that can tell one object from another.
-_CHECKS = """properties required additionalProperties patternProperties unevaluatedProperties
-    propertyNames minProperties maxProperties dependencies dependentRequired dependentSchemas
-    allOf anyOf oneOf not if enum const $ref $dynamicRef"""
 
 
 def rules_on_closed_tools(survey: Survey) -> Iterator[Finding]:
@@ -32,22 +25,14 @@ def rules_on_closed_tools(survey: Survey) -> Iterator[Finding]:
             yield finding("dead_rule", rule.where, message, matched)
 
 
-def placeholders(survey: Survey) -> Iterator[Finding]:
+def mistakes(survey: Survey) -> Iterator[Finding]:
+    """The rules for which the guard refuses whatever tool they are on."""
     for use in survey.uses:
-        for condition in use.rule.all_conditions():
-            if condition.placeholder is not None:
-                is_fact = condition.placeholder.startswith("caller.")
-                cure = "name it in 'value_from'" if is_fact else "write the value itself"
-                message = f"{condition.placeholder} is not expanded; {cure}"
-                yield finding("placeholder", use.rule.where, message)
-
-
-def idle_schemas(survey: Survey) -> Iterator[Finding]:
-    for use in survey.uses:
-        schema = use.rule.source if isinstance(use.rule, Validate) else None
-        if isinstance(schema, dict) and schema.keys().isdisjoint(_CHECKS.split()):
-            message = "no keyword of this schema checks an argument; put them under 'properties'"
-            yield finding("dead_rule", use.rule.where, message)
+        for mistake in use.rule.mistakes():
+            is_placeholder = mistake.event == "placeholder_not_expanded"
+            yield finding(
+                "placeholder" if is_placeholder else "dead_rule", mistake.where, mistake.fix
+            )
 
 
 def _closes(rule: Rule) -> bool:

@@ -1,21 +1,21 @@
-"""Finds defaults that a rule would stop. The guard sees what was sent, and the server fills in its
-defaults afterwards."""
+"""Finds defaults that a rule would stop if they were sent. The rule misses such a default if its
+condition is `optional`, or where the guard has no schema, as in a hook."""
 
 import itertools
 import json
 from collections.abc import Iterator
 
-from ..._conditions.condition import Condition
-from ..._conditions.operators import Quantifier
+from ..._conditions.comparison import PERMITS, RESTRICTS
+from ..._conditions.condition import ValueCondition
 from ..._conditions.paths import Path
 from ..._engine.plan import Plan
 from ..._engine.rule import Rule
-from ..._rules.limits import Limit
-from ..._rules.require import Require
+from ..._rules.access import Require
+from ..._rules.limits.rates import Limit
 from ..._text import printable
 from ..._values import Finding
 from ..finding import finding
-from ..survey import Survey, on_arguments
+from ..survey import Survey, is_plain, on_arguments, passes
 
 
 def unsafe_defaults(survey: Survey) -> Iterator[Finding]:
@@ -30,15 +30,15 @@ def unsafe_defaults(survey: Survey) -> Iterator[Finding]:
                     continue
                 shown = printable(json.dumps(default, default=str), 80)
                 message = (
-                    f"<tools> takes {shown} for {path} when it is left out, unseen by the rule; "
-                    f"{remedy}"
+                    f"<tools> takes {shown} for {path} when it is left out, which the rule misses "
+                    f"if it is optional, or where the guard has no schema; {remedy}"
                 )
                 yield finding("unsafe_default", rule.where, message, [tool])
 
 
 def _always_sent(plan: Plan) -> list[Path]:
     demands = (condition for rule in plan.rules(Require) for condition in on_arguments(rule))
-    return [c.paths[0] for c in demands if len(c.paths) == 1 and not c.absent(all)]
+    return [c.paths[0] for c in demands if len(c.paths) == 1 and not c.if_absent(PERMITS)]
 
 
 def _is_undercharged(rule: Rule, path: Path, default: object) -> bool:
@@ -49,16 +49,14 @@ def _is_undercharged(rule: Rule, path: Path, default: object) -> bool:
 
 def _would_be_stopped(rule: Rule, path: Path, default: object) -> bool:
     """Whether the rule stops a call that sends this value, but not one that leaves it out."""
-    for condition, widens in rule.readings():
-        if not isinstance(condition, Condition):
+    for condition, effect in rule.effects():
+        if not isinstance(condition, ValueCondition) or not is_plain(condition):
             continue
         if path not in condition.paths or condition.op == "exists":
             continue
-        stopping_answer = not widens
-        quantifier: Quantifier = all if widens else any
+        stopping_answer = effect is RESTRICTS
         # Of several paths, another may be the one that is sent.
-        may_be_absent = len(condition.paths) > 1 or condition.absent(quantifier) != stopping_answer
-        stopped = condition.comparison.test(default, quantifier, False) is stopping_answer
-        if may_be_absent and stopped:
+        may_be_absent = len(condition.paths) > 1 or condition.if_absent(effect) != stopping_answer
+        if may_be_absent and passes(condition, default, effect) is stopping_answer:
             return True
     return False

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from ..._conditions.comparison import PERMITS
 from ..._conditions.paths import Path, Schema, properties
-from ..._engine.patterns import matcher
 from ..._engine.plan import Plan
-from ..._engine.rule import is_pattern
-from ..._rules.after import Earlier
-from ..._rules.remember import InResult, Remember
-from ..._rules.require import Require
+from ..._engine.rule import is_pattern, matcher
+from ..._rules.access import Require
+from ..._rules.history.after import AfterCondition
+from ..._rules.history.remember import InResult, Remember
 from ..._values import Finding
 from ..catalog import Tool
 from ..finding import finding
@@ -18,10 +18,10 @@ from ..survey import Survey
 def values_never_returned(survey: Survey) -> Iterator[Finding]:
     """A tool with no output schema may return anything."""
     for _, rule, matched, _ in survey.uses:
-        if not isinstance(rule, Remember) or not isinstance(rule.values, InResult):
+        if not isinstance(rule, Remember) or not isinstance(rule.source, InResult):
             continue
-        if matched and all(_lacks(tool.output_schema, rule.values) for tool in matched):
-            message = f"{rule.values} is not in the output schema of <tools>; correct 'same_from'"
+        if matched and all(_lacks(tool.output_schema, rule.source) for tool in matched):
+            message = f"{rule.source} is not in the output schema of <tools>; correct 'same_from'"
             yield finding("unknown_path", rule.where, message, matched)
 
 
@@ -29,7 +29,7 @@ def unreachable_prerequisites(survey: Survey) -> Iterator[Finding]:
     """The earlier tools cannot be called, or need this one first."""
     reachable: set[Tool] = set()
 
-    def can_be_met(condition: Earlier) -> bool:
+    def can_be_met(condition: AfterCondition) -> bool:
         if not survey.from_server and any(map(is_pattern, condition.tools)):
             return True  # it may cover tools that the policy does not name
         earlier = [t for t in survey.tools if any(matcher(n)(t.name) for n in condition.tools)]
@@ -44,8 +44,12 @@ def unreachable_prerequisites(survey: Survey) -> Iterator[Finding]:
         reachable |= ready
 
     for _, rule, _, guarded in survey.live:
-        for condition, widens in rule.stateful_conditions():
-            if widens and isinstance(condition, Earlier) and not can_be_met(condition):
+        for condition, effect, _ in rule.stored_conditions():
+            if (
+                effect is PERMITS
+                and isinstance(condition, AfterCondition)
+                and not can_be_met(condition)
+            ):
                 message = (
                     f"no call of {', '.join(condition.tools)} can succeed before one of <tools>, "
                     "as it is hidden, denied, not listed, or has a prerequisite that needs this one"
@@ -54,9 +58,9 @@ def unreachable_prerequisites(survey: Survey) -> Iterator[Finding]:
                 yield finding(code, rule.where, message, guarded)
 
 
-def _prerequisites(plan: Plan) -> list[Earlier]:
+def _prerequisites(plan: Plan) -> list[AfterCondition]:
     conditions = (condition for rule in plan.rules(Require) for condition in rule.conditions)
-    return [condition for condition in conditions if isinstance(condition, Earlier)]
+    return [condition for condition in conditions if isinstance(condition, AfterCondition)]
 
 
 def _lacks(schema: Schema | None, values: InResult) -> bool:

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable, Iterator
 
-from ..._engine.patterns import matcher
+from ..._engine.rule import matcher
 from ..._text import printable
 from ..._values import Finding
 from ..finding import finding

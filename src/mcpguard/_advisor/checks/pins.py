@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator
 
-from ..._engine.definitions import Definition
-from ..._rules.pin import Pin, Pinned
+from ..._engine.route import Definition
+from ..._rules.pin import Pin, Pinned, fingerprint, parts_of
 from ..._values import Finding
 from ..finding import finding
 from ..survey import Survey
@@ -31,10 +31,10 @@ def changed_definitions(survey: Survey) -> Iterator[Finding]:
 def _what_differs(pinned: Pinned, listed: Definition) -> str:
     if listed.name not in pinned.by_name:
         return "it is not in the pinned list"
-    if listed.fingerprint is None:
+    if fingerprint(listed) is None:
         return "its definition cannot be read"
-    now = listed.without(listed.flags).parts
-    saved = (each.without(listed.flags).parts for each in pinned.by_name[listed.name])
+    now = parts_of(listed, listed.flags)
+    saved = (parts_of(each, listed.flags) for each in pinned.by_name[listed.name])
     changes = min((list(_changes((), before, now)) for before in saved), key=len)
     if len(changes) > _MOST_CHANGES:
         changes[_MOST_CHANGES:] = [f"{len(changes) - _MOST_CHANGES} more parts differ"]

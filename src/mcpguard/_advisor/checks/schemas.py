@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from ..._conditions import validators
 from ..._conditions.arguments import json_type
-from ..._conditions.condition import Condition
+from ..._conditions.comparison import PERMITS, RESTRICTS
+from ..._conditions.condition import ValueCondition
 from ..._conditions.paths import Path
 from ..._engine.rule import Rule
+from ..._rules.access import DenyIf, Require
 from ..._rules.confirm import Confirm
-from ..._rules.deny_if import DenyIf
-from ..._rules.limits import Limit
-from ..._rules.max_in_flight import MaxInFlight
-from ..._rules.require import Require
+from ..._rules.limits.in_flight import MaxInFlight
+from ..._rules.limits.rates import Limit
 from ..._rules.validate import ValidateOwn
 from ..._text import printable
 from ..._values import Finding, PolicyError
@@ -93,11 +93,11 @@ def unusable_schemas(survey: Survey) -> Iterator[Finding]:
 def _needs(rule: Rule) -> Iterator[_Need]:
     if isinstance(rule, Require):
         for condition in on_arguments(rule):
-            if not condition.absent(all):
+            if not condition.if_absent(PERMITS):
                 yield _Need(condition.paths, "make it optional")
     elif isinstance(rule, DenyIf):
         plain = on_arguments(rule)
-        if len(plain) == len(rule.conditions) and all(c.absent(any) for c in plain):
+        if len(plain) == len(rule.conditions) and all(c.if_absent(RESTRICTS) for c in plain):
             yield _Need(tuple(path for c in plain for path in c.paths), "make it optional")
     elif isinstance(rule, Limit | MaxInFlight):
         if isinstance(rule.per, Path):
@@ -108,7 +108,7 @@ def _needs(rule: Rule) -> Iterator[_Need]:
 
 def _types_wanted(rule: Rule) -> Iterator[tuple[Path, tuple[str, ...]]]:
     for condition in rule.all_conditions():
-        if isinstance(condition, Condition):
+        if isinstance(condition, ValueCondition) and condition.comparison and not condition.facts:
             yield from ((path, condition.comparison.types) for path in condition.paths)
     if isinstance(rule, Limit) and isinstance(rule.cost, Path):
         yield rule.cost, ("number",)

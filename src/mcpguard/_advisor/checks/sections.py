@@ -1,14 +1,13 @@
 """Finds sections that can never apply, and allows in them that change nothing."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 
-from ..._conditions.condition import Condition
-from ..._conditions.criterion import Criterion
-from ..._conditions.fact_condition import FactCondition
+from ..._conditions.condition import Condition, ValueCondition
 from ..._conditions.facts import WEEKDAYS
 from ..._conditions.operators import OPERATORS
 from ..._conditions.paths import Path
-from ..._conditions.proviso import Proviso, terms_of
+from ..._conditions.section import SectionCondition, terms_of
 from ..._engine.rule import Rule, is_pattern
 from ..._values import Finding
 from ..finding import finding
@@ -47,7 +46,7 @@ def idle_allows(survey: Survey) -> Iterator[Finding]:
             yield finding("dead_rule", rule.where, message, guarded)
 
 
-def _covers(other: Rule, section: Proviso) -> bool:
+def _covers(other: Rule, section: SectionCondition) -> bool:
     """Whether another rule allows wherever an allow in this section does."""
     wider = other.section
     if not other.allows or wider is None:
@@ -60,29 +59,29 @@ def _covers(other: Rule, section: Proviso) -> bool:
     )
 
 
-def _terms(conditions: Iterable[Criterion]) -> frozenset[str]:
+def _terms(conditions: Iterable[Condition]) -> frozenset[str]:
     return frozenset(terms_of(conditions))
 
 
-def _impossible(section: Proviso) -> Path | None:
+def _impossible(section: SectionCondition) -> Path | None:
     demands = [plain for plain in map(_as_plain, section.when) if plain and not plain.optional]
     for fact, values in _ALL_VALUES.items():
-        demands.append(Condition(_path(fact), "in", values, False, OPERATORS["in"].build(values)))
+        comparison = OPERATORS["in"].build(values)
+        demands.append(ValueCondition(_path(fact), (), "in", values, None, False, comparison))
     exemptions = [list(map(_as_plain, exemption)) for exemption in section.unless]
     stops = [list(filter(None, exemption)) for exemption in exemptions if all(exemption)]
     return contradicted(demands, stops)
 
 
-def _as_plain(condition: Criterion) -> Condition | None:
+def _as_plain(condition: Condition) -> ValueCondition | None:
     """To compare values with each other, a fact will do as an argument of an odd name."""
-    if isinstance(condition, Condition):
-        return condition
-    if not isinstance(condition, FactCondition) or condition.comparison is None:
+    if not isinstance(condition, ValueCondition) or condition.comparison is None:
         return None
+    if not condition.facts:
+        return condition
     if condition.paths or len(condition.facts) > 1 or "*" in condition.facts[0].steps:
         return None
-    path = _path(str(condition.facts[0]))
-    return Condition(path, condition.op, condition.value, condition.optional, condition.comparison)
+    return dataclasses.replace(condition, paths=_path(str(condition.facts[0])), facts=())
 
 
 def _path(fact: str) -> tuple[Path]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from ..._conditions.condition import Condition
+from ..._conditions.condition import ValueCondition
 from ..._conditions.paths import Path
 from ..._values import Finding
 from .. import powers
@@ -52,7 +52,7 @@ def unconfined_files(survey: Survey) -> Iterator[Finding]:
 
 
 def _unread(
-    survey: Survey, condition: Condition, names: list[str], tools: Iterable[Tool]
+    survey: Survey, condition: ValueCondition, names: list[str], tools: Iterable[Tool]
 ) -> dict[Path, list[Tool]]:
     """Arguments that carry the same thing as one of these names, and that no condition reads."""
     found: dict[Path, list[Tool]] = {}
@@ -66,14 +66,15 @@ def _unread(
     return found
 
 
-def _twins(tool: Tool, condition: Condition, names: list[str]) -> Iterator[str]:
+def _twins(tool: Tool, condition: ValueCondition, names: list[str]) -> Iterator[str]:
     files = []
     if condition.op == "within":
         # More than a name tells a file: a cookie has a `path` too.
         files = powers.file_arguments(tool)
         names = [name for name in names if _singular(name) not in FILES | ROLES]
+    types = condition.comparison.types if condition.comparison else ()
     for other in tool.arguments:
-        same_type = tool.types(*tool.items(other)).intersection(condition.comparison.types)
+        same_type = tool.types(*tool.items(other)).intersection(types)
         alike = same_type and any(_same_thing(tool, name, other) for name in names)
         if alike or other in files or other in names:
             yield other

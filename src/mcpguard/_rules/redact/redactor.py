@@ -11,11 +11,11 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from ..._conditions.parsing import shown
 from ..._conditions.patterns import compile_native
-from ..._conditions.words import shown
-from ..._engine.results import Unreadable
 from ..._text import is_secret_name, names_of
 from ..._values import PolicyError
+from ..results import Unreadable
 from . import credentials, json_text, kubernetes, lookalikes
 from .json_text import Scalar, Stretch
 from .names import Names, is_flag

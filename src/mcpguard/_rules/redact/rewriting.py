@@ -13,7 +13,7 @@ from typing import Any
 import pydantic
 
 from ..._conditions.arguments import SCALARS
-from ..._engine.results import (
+from ..results import (
     BLOCK_TYPES,
     WIRE_NAMES,
     Fields,

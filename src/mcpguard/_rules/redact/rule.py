@@ -3,21 +3,16 @@
 import contextlib
 from collections.abc import Awaitable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Self
-
-from pydantic import Field, model_validator
+from typing import Any
 
 from ..._conditions import validators
-from ..._conditions.paths import for_last_schema
-from ..._engine.check import Check
-from ..._engine.ending import Ending
-from ..._engine.results import Unreadable, as_json, fields_of
-from ..._engine.rule import Rule, Target
-from ..._engine.steps import Later, Step
-from ..._engine.watching import at_end
+from ..._conditions.paths import cached_by_schema
+from ..._engine.check import Check, End, Ending
+from ..._engine.rule import Context, Rule
+from ..._engine.steps import Step, at_end
 from ..._refusal import Refusal
 from ..._values import PolicyError
-from ..forms import Form, Many, shorthand, switch
+from ..results import Unreadable, as_json, fields_of
 from .redactor import Redactor
 from .rewriting import rewrite_error, rewritten
 
@@ -29,12 +24,15 @@ class Redact(Rule):
     defaults: bool
     redactor: Redactor = field(repr=False, compare=False)
 
-    def steps(self, tool: str, target: Target) -> Iterator[Step]:
-        validator_for = for_last_schema(validators.for_output)
+    can_refuse = False
+
+    def describe(self) -> tuple[str, str]:
+        return "Result", "redacted"
+
+    def steps(self, context: Context) -> Iterator[Step]:
+        validator_for = cached_by_schema(validators.for_output)
 
         def redact(check: Check, ending: Ending) -> Awaitable[None] | None:
-            if check.engine.shadow:
-                return None
             if ending.refusal is not None:
                 self._redact_reason(ending.refusal)
             elif isinstance(ending.error, Exception) and ending.answered:
@@ -63,7 +61,7 @@ class Redact(Rule):
                 reason = "Its result would not fit the tool's output schema without its secrets"
                 raise Refusal("result_withheld", self.reason or reason, self.where)
 
-        yield at_end(self, Later.REDACT, redact)
+        yield at_end(self, self.where, End.REDACT, redact, alters=True)
 
     def _redact_reason(self, refusal: Refusal) -> None:
         """A check of the result may quote it."""
@@ -86,20 +84,3 @@ def redact(patterns: Iterable[str], keys: Iterable[str], defaults: bool) -> Reda
 def _kept(names: Iterable[str]) -> Iterable[str]:
     """An iterator can be read only once. What is no list is left for the redactor to turn down."""
     return list(names) if isinstance(names, Iterator) else names
-
-
-class RedactForm(Form):
-    patterns: Many[str] = Field(default_factory=list)
-    keys: Many[str] = Field(default_factory=list)
-    defaults: bool = True
-
-    @model_validator(mode="after")
-    def _usable(self) -> Self:
-        self.rule()
-        return self
-
-    def rule(self) -> Rule:
-        return redact(self.patterns, self.keys, self.defaults)
-
-
-RedactKey = Annotated[RedactForm | None, shorthand(switch, bool | RedactForm)]

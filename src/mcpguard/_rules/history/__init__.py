@@ -1,0 +1,1 @@
+"""The condition `after`, and the marks that earlier calls leave in the storage for it."""

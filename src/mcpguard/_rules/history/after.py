@@ -1,0 +1,290 @@
+"""The condition `after`: an earlier call of some tool, perhaps with the same value.
+
+All the marks that a call's conditions need are read in one round trip. A mark that was missing,
+where that lets the call through, is tested again in the atomic step that charges the call.
+"""
+
+import functools
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from ..._conditions import parsing
+from ..._conditions.comparison import PERMITS, RESTRICTS, Effect
+from ..._conditions.condition import Holds
+from ..._conditions.facts import Fact, Operand, Subject, parse_operand
+from ..._conditions.paths import Path, Unjudgeable
+from ..._conditions.reading import reader
+from ..._engine.charging import Charger, storage_refusal
+from ..._engine.check import Check
+from ..._engine.mistakes import Mistake
+from ..._engine.rule import Attached, Context, Services, StoredCondition, matcher
+from ..._engine.steps import RAISE_PREREQUISITE, JudgeAgain, Stage, Step
+from ..._stores.meters import Unmarked
+from ..._stores.protocol import Charge, Shortfall, StorageDown, StorageFull
+from ..._text import digest, printable
+from ..._values import After, Code, PolicyError
+from .marks import MAX_VALUES, Ages, MarkKeys, read_author
+from .remember import OwnMarks, Remember, parse_source
+
+_Lookup = list[list[str] | None]
+"""For each value of `same`, the keys of which one must be marked. None stands for a null."""
+
+
+class _Recalled:
+    """What the conditions of one check want from the storage, and what it has answered."""
+
+    check: Check
+    services: Services
+
+    def __init__(self) -> None:
+        self.lookups: dict[tuple[str, Effect], _Lookup | Unjudgeable] = {}
+        self.keys: list[str] = []
+        self.ages: dict[str, Ages] = {}
+
+
+def has_looked_back(check: Check) -> bool:
+    return bool(check.state(_Recalled).lookups)
+
+
+@dataclass(frozen=True)
+class AfterCondition(StoredCondition):
+    tools: tuple[str, ...]
+    window: int
+    same: Operand | None
+    same_from: tuple[str, ...]
+    """These are text because they lead into another tool's call, and must not be renamed here."""
+    scope: str
+    server: str | None
+    optional: bool
+    name: str = field(repr=False, compare=False)
+
+    def operands(self) -> Iterator[Operand]:
+        if self.same is not None:
+            yield self.same
+
+    def alternatives(self) -> Iterator[tuple[Path, ...]]:
+        if isinstance(self.same, Path) and not self.optional:
+            yield (self.same,)
+
+    def terms(self) -> object:
+        return ["after", self.name]
+
+    def companions(self, effect: Effect, where: str) -> Iterator[Attached]:
+        sources = tuple(map(parse_source, self.same_from))
+        for keys, source in zip(self._keys(effect), sources or [None], strict=True):
+            rule = Remember(
+                keys, source, sources, self.window, self.server is not None, where=where
+            )
+            yield from (Attached(tool, rule) for tool in self.tools)
+
+    def steps(self, context: Context, effect: Effect, where: str) -> Iterator[Step]:
+        services, look_up = context.services, self._compile_lookup(effect)
+
+        def look_back(check: Check) -> None:
+            recalled = check.state(_Recalled)
+            recalled.check, recalled.services = check, services
+            try:
+                lookup = recalled.lookups[self.name, effect] = look_up(check)
+            except Unjudgeable as problem:  # it refuses the call only if it comes to be judged
+                recalled.lookups[self.name, effect] = problem
+                return
+            for keys in lookup:
+                recalled.keys += keys or ()
+
+        def refuse_if_unseen(check: Check) -> None:
+            tool = check.route.connection.unguarded(self.tools)
+            if tool is not None:
+                name = printable(tool, 128)
+                fix = f"this guard never sees '{name}'; wrap the server, or protect that tool"
+                raise services.mistakes.refusal(Mistake("unseen_tool", where, fix, {"tool": tool}))
+
+        yield Step(Stage.LOOK_BACK, look_back)
+        yield Step(Stage.RECALL, _Recall(services.charger), shared=True)
+        yield RAISE_PREREQUISITE if effect is PERMITS else services.charger.step
+        if effect is RESTRICTS and self.server is None:
+            yield Step(Stage.MISTAKES, refuse_if_unseen)
+
+    def compile(self, effect: Effect) -> Holds:
+        place = self.name, effect
+        is_fact = isinstance(self.same, Fact)
+        if_no_value = self.optional if effect is PERMITS else is_fact and not self.optional
+        judge = self._permits if effect is PERMITS else self._restricts
+
+        def holds(subject: Subject) -> bool:
+            recalled = subject.state(_Recalled)
+            lookup = recalled.lookups[place]
+            if isinstance(lookup, Unjudgeable):
+                raise lookup
+            return judge(recalled, lookup) if lookup else if_no_value
+
+        return holds
+
+    def why_unmet(self, subject: Subject) -> tuple[Code, str]:
+        """Say what to call first, without naming a tool that this caller is not listed."""
+        is_listed, server = (
+            subject.state(_Recalled).services.is_listed,
+            self.server or subject.server,
+        )
+        listed = [tool for tool in self.tools if is_listed(tool, subject.caller, server)]
+        first = printable(" or ".join(f"'{tool}'" for tool in listed), 300) or "another tool"
+        same = "" if self.same is None else f" for this {self.same}"
+        return "prerequisite_missing", f"It needs a recent call to {first} that succeeded{same}"
+
+    def _keys(self, effect: Effect) -> list[MarkKeys]:
+        return [MarkKeys(effect, path, self.scope) for path in self.same_from or [""]]
+
+    def _compile_lookup(self, effect: Effect) -> Callable[[Check], _Lookup]:
+        same, sources = self.same, self._keys(effect)
+        read = reader(same) if isinstance(same, Path) else None
+        spelt = sources[0].spelt
+
+        def look_up(check: Check) -> _Lookup:
+            if same is None:
+                return [[sources[0].key(check)]]
+            if read is None:
+                values = (isinstance(same, Fact) and same.values(check)) or []
+            else:
+                values = read(check.arguments, check.schema)
+                if check.with_defaults is not None and not self.optional:
+                    filled = read(check.with_defaults, check.schema)
+                    values = filled if effect is RESTRICTS else values and values + filled
+            if len(values) > MAX_VALUES:
+                raise Unjudgeable(f"{same} must hold at most {MAX_VALUES:,} values")
+            lookup: _Lookup = []
+            for value in values:
+                text = spelt(value)
+                lookup.append(
+                    None if value is None else [each.key(check, text) for each in sources]
+                )
+            if effect is RESTRICTS and any(lookup):
+                # These are marked by calls whose values could not be read.
+                lookup.append([each.key(check) for each in sources])
+            return lookup
+
+        return look_up
+
+    def _permits(self, recalled: _Recalled, lookup: _Lookup) -> bool:
+        for keys in lookup:
+            if not (self.optional if keys is None else self._is_marked(recalled, keys)):
+                return False
+        return True
+
+    def _is_marked(self, recalled: _Recalled, keys: list[str]) -> bool:
+        for key in keys:
+            for author, age in recalled.ages[key].items():
+                if age < self.window and _is_named(self.tools, self.server, author):
+                    return True
+        return False
+
+    def _restricts(self, recalled: _Recalled, lookup: _Lookup) -> bool:
+        own, tests = recalled.check.call.state(OwnMarks), []
+        for keys in lookup:
+            for key in keys or ():
+                all_ages = recalled.ages[key]
+                ages, harmless = own.without_own(key, all_ages), []
+                for author, age in ages.items():
+                    if _is_named(self.tools, self.server, author) is False:
+                        harmless.append(author)
+                    elif age < self.window:
+                        return True
+                # Where it has left a mark of its own, it has seen all that were admitted before it.
+                if ages is all_ages:
+                    tests.append(Charge(key, _unmarked(self.window, *harmless), 1, _OVERTAKEN))
+        recalled.check.charges += tests
+        return False
+
+
+@dataclass(frozen=True)
+class _Recall:
+    """The step that reads the marks. An outage refuses the call, whatever `on_storage_error`
+    says."""
+
+    charger: Charger
+
+    def __call__(self, check: Check) -> Awaitable[None] | None:
+        recalled = check.state(_Recalled)
+        try:
+            answer = self.charger.store.recall(recalled.keys, check.caller) if recalled.keys else []
+        except (StorageDown, StorageFull) as error:
+            raise storage_refusal(error, for_history=True) from error
+        if not isinstance(answer, list):
+            return self._when_answered(recalled, answer)
+        recalled.ages = dict(zip(recalled.keys, answer, strict=True))
+        return None
+
+    async def _when_answered(self, recalled: _Recalled, answer: Awaitable[list[Ages]]) -> None:
+        try:
+            recalled.ages = dict(zip(recalled.keys, await answer, strict=True))
+        except (StorageDown, StorageFull) as error:
+            raise storage_refusal(error, for_history=True) from error
+
+
+class _Overtaken:
+    """The label of a test that fails if another call has left a mark since this one looked."""
+
+    def fall_short(self, check: Check, charges: Sequence[Charge], shortfall: Shortfall) -> NoReturn:
+        raise JudgeAgain
+
+
+_OVERTAKEN = _Overtaken()
+
+
+@functools.lru_cache(maxsize=1_024)
+def _unmarked(window: int, *harmless: str) -> Unmarked:
+    return Unmarked(window, frozenset(harmless))
+
+
+@functools.lru_cache(maxsize=4_096)
+def _is_named(tools: tuple[str, ...], server: str | None, written: str) -> bool | None:
+    """Whether a mark's author is one of these tools on this server, or None if it may be."""
+    author = read_author(written)
+    if author is None:
+        return None
+    if not any(matcher(tool)(name) for tool in tools for name in author.names):
+        return False
+    if server is None:
+        return True
+    return None if author.server is None else author.server == server
+
+
+def after_condition(
+    written: After, expand: Callable[[str], Sequence[str]] | None = None
+) -> AfterCondition:
+    """Make the condition from what its author wrote. `expand` gives the members of a file's
+    groups."""
+    names = [
+        parsing.option("after", parsing.name, name) for name in _several(written.after, "after")
+    ]
+    if expand is None and any(name.startswith("@") for name in names):
+        raise PolicyError("groups are for files; give After a list of the tools")
+    tools = tuple(dict.fromkeys(t for name in names for t in (expand(name) if expand else [name])))
+    if not isinstance(written.optional, bool):
+        raise PolicyError("optional must be true or false")
+    if written.same is None and (written.same_from is not None or written.optional):
+        raise PolicyError("'same_from' and 'optional' need 'same', a path in this call")
+    if isinstance(written.same, list | tuple):
+        raise PolicyError("'same' is one path; write a condition for each")
+
+    same = None if written.same is None else parsing.option("same", parse_operand, written.same)
+    sources = written.same if written.same_from is None else written.same_from
+    paths = [] if sources is None else _several(sources, "same_from")
+    same_from = tuple(
+        dict.fromkeys(str(parsing.option("same_from", parse_source, p)) for p in paths)
+    )
+    window = round(parsing.option("window", parsing.window, written.window) * 1e6)
+    scope = parsing.option("scope", parsing.scope, written.scope)
+    server = (
+        None if written.server is None else parsing.option("server", parsing.name, written.server)
+    )
+    name = digest(
+        sorted(names), window, str(same), sorted(same_from), scope, server, written.optional
+    )
+    return AfterCondition(tools, window, same, same_from, scope, server, written.optional, name)
+
+
+def _several(value: object, key: str) -> Sequence[object]:
+    several = value if isinstance(value, list | tuple) else [value]
+    if not several:
+        raise PolicyError(f"'{key}' must not be an empty list")
+    return several
