@@ -1,6 +1,8 @@
-"""Which part of the package may know which."""
+"""Which part of the package may know which, and what a small program loads."""
 
 import ast
+import graphlib
+import re
 import subprocess
 import sys
 from importlib.util import resolve_name
@@ -31,6 +33,43 @@ def test_imports_point_down():
     rank = TOP_DOWN.index
     assert len(own) > 100
     assert [(file, name) for file, part, name in own if rank(name.split(".")[1]) < rank(part)] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    def module_of(file):
+        return f"mcpguard.{file[:-3].replace('/', '.')}".removesuffix(".__init__")
+
+    modules = {module_of(str(file.relative_to(PACKAGE))) for file in PACKAGE.rglob("*.py")}
+    graph = graphlib.TopologicalSorter()
+    for file, _, name in imports():
+        imported = name if name in modules else name.rpartition(".")[0]
+        if imported in modules:
+            graph.add(module_of(file), imported)
+    assert len(list(graph.static_order())) > 100  # it raises for a circle, and names it
+
+
+def test_the_basic_decorators_load_the_modules_that_the_contributors_page_lists():
+    script = """
+import asyncio, sys, mcpguard
+guard = mcpguard.Guard()
+
+@guard.deny_if("args.vmid", "eq", 105)
+@guard.rate_limit("10/minute")
+@guard.validate(lambda call: True)
+@guard.require_confirm()
+async def stop(vmid: int): ...
+
+asyncio.run(stop(200, confirm=True))
+print(*sys.modules)
+"""
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    paths = [name.replace(".", "/") + ".py" for name in loaded if name.startswith("mcpguard.")]
+    files = {path.removeprefix("mcpguard/") for path in paths if (ROOT / "src" / path).exists()}
+    page = (ROOT / "docs/contributing.md").read_text()
+    reading_order = page.partition("## The core, in reading order")[2].partition("\n## ")[0]
+    listed = set(re.findall(r"`([\w/]+\.py)`", reading_order))
+    assert files == listed
+    assert loaded.isdisjoint({"yaml", "redis", "sqlite3", "structlog", "mcp", "click"})
 
 
 def test_only_the_adapters_and_the_gateway_import_mcp_or_a_framework():

@@ -28,24 +28,31 @@ _NEXT_STEP: dict[Code, str] = {
 class Refusal(Exception):
     """Raised by a step, to refuse the call. The engine makes a `Decision` of it."""
 
-    retry_after: float | None = None
-    excerpt = ""
-    """The start of a result that is too large to hand on."""
-    outcome: Outcome = "refused"
-    """What became of the tool. It is something else for a call that had already started."""
+    __slots__ = ("code", "excerpt", "outcome", "reason", "retry_after", "rule")
 
-    def __init__(self, code: Code, reason: str, rule: str | None = None) -> None:
-        self.code, self.reason, self.rule = code, reason, rule
+    def __init__(
+        self, code: Code, reason: str, rule: str | None = None, retry_after: float | None = None
+    ) -> None:
+        self.code = code
+        self.reason = reason
+        self.rule = rule
+        self.retry_after = retry_after
+        self.excerpt = ""
+        """The start of a result that is too large to hand on."""
+        self.outcome: Outcome = "refused"
+        """What became of the tool. It is something else for a call that had already started."""
 
     @property
     def started(self) -> bool:
         return self.outcome != "refused"
 
     def message(self, tool: object) -> str:
+        """What the model reads: what was refused, why, and what to do next."""
         name = f"'{printable(tool, 128)}'" if isinstance(tool, str) else "this tool"
         reason = self.reason if self.reason.endswith((".", "!", "?")) else self.reason + "."
-        step = _NEXT_STEP[self.code]
-        if self.retry_after is not None:
+        if self.retry_after is None:
+            step = _NEXT_STEP[self.code]
+        else:
             step = f"Wait {math.ceil(self.retry_after)} s before you call again."
         verdict = "was started, and may have taken effect" if self.started else "was refused"
         message = f"Policy violation: the call to {name} {verdict}. {reason} {step}"

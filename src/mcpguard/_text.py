@@ -84,6 +84,17 @@ def printable(text: str, limit: int | None = None) -> str:
     )
 
 
+def has_lone_surrogate(text: str) -> bool:
+    """Whether the text holds a lone surrogate, which each server decodes in its own way."""
+    if text.isascii():
+        return False
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return True
+    return False
+
+
 def digest(*parts: object) -> str:
     """Name a sequence of JSON values in 22 characters. Stored keys depend on this recipe.
 

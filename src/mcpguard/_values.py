@@ -173,7 +173,7 @@ class PolicyViolation(Exception):
     """A refused call, where the refusal is raised."""
 
     def __init__(self, decision: Decision) -> None:
-        Exception.__init__(self, decision.message)
+        self.args = (decision.message,)
         self.decision = decision
         self.message = decision.message
 

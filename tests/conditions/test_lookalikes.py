@@ -5,8 +5,8 @@ from pydantic import Field, create_model
 
 import ways
 from mcpguard import Guard
-from mcpguard._conditions.lookalikes import Lookalikes
 from mcpguard._conditions.paths import parse_path
+from mcpguard._conditions.reading import Lookalikes
 from policies import DENIED, INVALID, OK, entry
 from ways import each_way
 

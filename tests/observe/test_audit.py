@@ -19,7 +19,7 @@ import pytest
 import structlog
 
 from mcpguard import Guard, PolicyError, PolicyViolation
-from mcpguard._observe.audit import Audit
+from mcpguard._observe.audit import Audit, AuditedCall
 
 
 async def event_for(arguments, *paths, tool="a"):
@@ -301,9 +301,9 @@ async def test_an_event_is_at_most_64_kib(tmp_path, value, paths):
 def test_an_event_says_when_its_call_was_not_counted():
     events = []
     audit = Audit(events.append, [], shadow=False)
-    call = {"tool": "a", "caller": "b", "code": "allowed", "rule": None, "outcome": "ok"}
     for counted in True, False:
-        audit.record(**call, started=0, noted=audit.note({}), policy="", counted=counted)
+        call = AuditedCall("a", "b", None, 0, audit.note({}), "", "allowed", None, counted)
+        audit.record(call, "ok")
     assert [event.get("counted") for event in events] == [None, False]
     assert uuid.UUID(events[0]["id"]).version == 4
 

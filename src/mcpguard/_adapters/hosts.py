@@ -47,8 +47,7 @@ def principal(request: Any) -> str | None:
 def ambient_principal() -> str | None:
     """The same for a decorated handler or a background task, which is not given the request."""
     auth = sys.modules.get("mcp.server.auth.middleware.auth_context")
-    user = None if auth is None else auth.auth_context_var.get()
-    if user is None:
+    if auth is None or (user := auth.auth_context_var.get()) is None:
         return None
     current = getattr(sys.modules.get("mcp.server.lowlevel.server"), "request_ctx", None)  # 1.x
     context = current and current.get(None)

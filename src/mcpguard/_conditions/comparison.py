@@ -15,6 +15,8 @@ class Effect(enum.Enum):
     PERMITS = enum.auto()
     RESTRICTS = enum.auto()
 
+    __hash__ = object.__hash__  # an Enum's own is written in Python, and calls use this as a key
+
     @property
     def opposite(self) -> "Effect":
         return RESTRICTS if self is PERMITS else PERMITS

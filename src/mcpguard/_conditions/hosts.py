@@ -6,11 +6,11 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 
 import pydantic_core
 
+from .._text import has_lone_surrogate
 from .._values import PolicyError
 from .comparison import RESTRICTS, Comparison, Effect
 from .facts import Location
 from .parsing import shown
-from .patterns import has_half_a_pair
 
 Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
@@ -80,7 +80,7 @@ def _parse_entry(entry: str) -> str | Network:
 
 def _host_of(url: str) -> str | Address | None:
     match = _URL.match(url)
-    if match is None or _DISPUTED.search(url) or has_half_a_pair(url):
+    if match is None or _DISPUTED.search(url) or has_lone_surrogate(url):
         return None
     host, port = match.groups()
     if port and int(port) > _MAX_PORT:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 import pydantic_core
 from pydantic_core import core_schema
 
+from .._text import has_lone_surrogate
 from .._values import PolicyError
 from .comparison import RESTRICTS, Comparison, Effect, of_same_type
 from .dialect import Dialect, Disputed, rewrite, tokens
@@ -47,7 +48,7 @@ def regex(value: object) -> Comparison:
     across_lines = compile_pattern(value, "(?s)") if "." in tokens(value) else within_a_line
 
     def test(found: object, effect: Effect, location: Location) -> bool | None:
-        if type(found) is not str or has_half_a_pair(found):
+        if type(found) is not str or has_lone_surrogate(found):
             return None
         # A line break must not carry `curl ... sh` past a rule that forbids it.
         return across_lines(found) if effect is RESTRICTS else within_a_line(found)
@@ -61,17 +62,6 @@ def as_in_go(pattern: str) -> str:
         return rewrite(pattern, _GO)
     except Disputed:
         return pattern
-
-
-def has_half_a_pair(text: str) -> bool:
-    """Whether the text holds a lone surrogate, which each server decodes in its own way."""
-    if text.isascii():
-        return False
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return True
-    return False
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,5 +1,6 @@
-"""What the tool will get, as far as its input schema tells: the server may read text as something
-else, and it fills in defaults. A rule must judge that, and not only what was sent."""
+"""What the tool will get, as far as its input schema tells. The server may read text as something
+else, fill in defaults, or take one key for another. A rule must judge that, not only what was sent.
+"""
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -7,7 +8,7 @@ from typing import Any
 
 from .._text import embedded_json
 from .arguments import Arguments, as_number
-from .paths import Path, Schema, Unjudgeable, alternatives, cached_by_schema, properties
+from .paths import Path, Schema, Unjudgeable, alternatives, cached_by_schema, fold_case, properties
 
 Read = Callable[[Arguments, Schema | None], list[Any]]
 Fill = Callable[[Any], Any]
@@ -17,6 +18,10 @@ _NUMBERS = frozenset({"integer", "number"})
 # The Python SDK parses JSON text in any argument that is not declared as `str`.
 _OF_AN_UNTYPED_ARGUMENT = frozenset({"string", "array", "object", "null"})
 _TYPE_NAMES = {str: "string", bool: "boolean", int: "integer", float: "number"}
+
+# Callers choose the keys, so only so many, and only short ones, are remembered as harmless.
+_MAX_REMEMBERED = 256
+_MAX_REMEMBERED_LENGTH = 128
 
 
 def reader(path: Path, *, compares_text: bool = False) -> Read:
@@ -168,3 +173,48 @@ def _member(option: Schema, name: str, rest: tuple[str, ...], root: Schema) -> F
         return holder if is_unchanged else {**holder, name: value}
 
     return fill
+
+
+class Lookalikes:
+    """A search for the keys that differ only by letter case from a step of some paths.
+    Go's JSON decoder, among others, reads `VMID` as `vmid`."""
+
+    def __init__(self, paths: list[tuple[str, ...]]) -> None:
+        self._spellings: dict[str, set[str]] = {}
+        onward: dict[str, list[tuple[str, ...]]] = {}
+        for step, *rest in paths:
+            self._spellings.setdefault(fold_case(step), set()).add(step)
+            if rest:
+                onward.setdefault(step, []).append(tuple(rest))
+        self._below = {step: Lookalikes(rest) for step, rest in onward.items()}
+        self.harmless: set[str] = set()
+        """Keys that were seen to be no lookalike, and to lead to no level below."""
+
+    def search(self, value: object, place: tuple[str, ...] = ()) -> list[Path]:
+        """The path of each such key, once, with `*` for a step into an array."""
+        found: list[Path] = []
+        if type(value) is dict:
+            if self.harmless.issuperset(value):
+                return found
+            for key, child in value.items():
+                if key not in self.harmless:
+                    found += self._search_member(key, child, place)
+        elif type(value) is list and "*" in self._below:
+            level, inside = self._below["*"], (*place, "*")
+            for element in value:
+                if type(element) is not dict or not level.harmless.issuperset(element):
+                    found += level.search(element, inside)
+        return list(dict.fromkeys(found))
+
+    def _search_member(self, key: str, child: object, place: tuple[str, ...]) -> list[Path]:
+        here = (*place, key)
+        found = []
+        if any(step != key for step in self._spellings.get(fold_case(key), ())):
+            found.append(Path(here))
+        levels = [self._below[step] for step in dict.fromkeys([key, "*"]) if step in self._below]
+        for level in levels:
+            found += level.search(child, here)
+        has_room = len(self.harmless) < _MAX_REMEMBERED and len(key) <= _MAX_REMEMBERED_LENGTH
+        if has_room and not found and not levels:
+            self.harmless.add(key)
+        return found

@@ -11,9 +11,8 @@ from typing import Any
 import pydantic
 import pydantic_core
 
-from .._text import printable
+from .._text import has_lone_surrogate, printable
 from .paths import Schema, properties
-from .patterns import has_half_a_pair
 
 Validator = Callable[[dict[str, Any]], str | None]
 
@@ -95,13 +94,13 @@ def _is_json(container: dict[str, Any] | list[Any]) -> bool:
     items: Iterable[Any] = container
     if isinstance(container, dict):
         keys = "".join(container)
-        if not keys.isascii() and has_half_a_pair(keys):
+        if not keys.isascii() and has_lone_surrogate(keys):
             return False
         items = container.values()
     for item in items:
         kind = type(item)
         if kind is str:
-            fits = item.isascii() or not has_half_a_pair(item)
+            fits = item.isascii() or not has_lone_surrogate(item)
         elif kind is int:
             fits = abs(item) < _TOO_MANY_DIGITS
         elif kind is bool or item is None:

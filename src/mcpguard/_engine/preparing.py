@@ -4,9 +4,8 @@ from collections.abc import Awaitable, Iterator, Sequence
 from typing import NamedTuple
 
 from .._conditions.arguments import snapshot, without
-from .._conditions.lookalikes import Lookalikes
 from .._conditions.paths import Path, Schema, cached_by_schema, properties
-from .._conditions.reading import Fill, defaults_filler
+from .._conditions.reading import Fill, Lookalikes, defaults_filler
 from .._refusal import Refusal
 from .._text import printable, suggest
 from .check import Check

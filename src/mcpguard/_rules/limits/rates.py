@@ -116,9 +116,8 @@ class Limit(Counted):
             yield keeping_receipts(label)
 
     def refusal(self, wait: int | None) -> Refusal:
-        refusal = Refusal("rate_limited", self._used_up, self.where)
-        refusal.retry_after = None if wait is None else wait / 1e6
-        return refusal
+        retry_after = None if wait is None else wait / 1e6
+        return Refusal("rate_limited", self._used_up, self.where, retry_after)
 
     @functools.cached_property
     def _used_up(self) -> str:

@@ -17,7 +17,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..._conditions.dialect import Disputed, rewrite, tokens
-from ..._conditions.patterns import compile_native, has_half_a_pair
+from ..._conditions.patterns import compile_native
+from ..._text import has_lone_surrogate
 from ..._values import PolicyError
 
 _ANCHOR = re.compile(r"[$^]|\\[AzbB].*")
@@ -102,7 +103,7 @@ class Pattern:
 
 def searchable(text: str) -> str:
     """The text with U+FFFD for each lone surrogate, which the engine cannot read."""
-    return _SURROGATE.sub("\ufffd", text) if has_half_a_pair(text) else text
+    return _SURROGATE.sub("\ufffd", text) if has_lone_surrogate(text) else text
 
 
 @dataclass(eq=False, slots=True)
