@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
+from unittest import mock
 
 from mcp import Client, StdioServerParameters, stdio_client
 
@@ -29,9 +30,13 @@ Target = str | list[str]
 
 async def gateway() -> list[Table]:
     """A call and a start through the gateway, beside a direct connection."""
-    with tempfile.TemporaryDirectory() as folder, _serving(_SERVER) as url:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, HOME=folder),  # where the gateway keeps its counts
+        _serving(_SERVER) as url,
+    ):
         guarded = functools.partial(_command, Path(folder))
-        for source in ["--", *_SERVER], ["--url", url]:
+        for source in ["--name", "stdio", "--", *_SERVER], ["--name", "url", "--url", url]:
             async with _connected([*guarded(3), *source]) as contender:
                 await verify(_STDIO, contender)
         on_stdio = {_DIRECT: _SERVER, _STDIO: [*guarded(PLENTY), "--", *_SERVER]}

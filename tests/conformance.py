@@ -6,6 +6,7 @@ the gateway. Exits 1 if a guard costs a single check that the bare server passes
 
 import contextlib
 import json
+import os
 import re
 import socket
 import subprocess
@@ -37,7 +38,10 @@ def serving(arguments_for):
     command = [sys.executable, "-c", *arguments_for(str(port))]
     with (
         tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(command, stdout=log, stderr=log) as process,
+        tempfile.TemporaryDirectory() as home,  # where a gateway keeps its counts
+        subprocess.Popen(
+            command, stdout=log, stderr=log, env=os.environ | {"HOME": home}
+        ) as process,
     ):
         try:
             while not is_listening(port):

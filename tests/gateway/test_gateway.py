@@ -232,7 +232,7 @@ def test_what_stops_it_from_starting_takes_one_line(run, policy):
 
 
 def test_it_needs_a_live_server(run, policy):
-    result = run("gateway", policy({}), "--tools", "tools.json")
+    result = run("gateway", policy({}))
     assert result.exit_code == 2 and "--url URL or -- COMMAND" in result.stderr
     assert "--tools" not in run("gateway", "-h").stdout and "--tools" in run("lint", "-h").stdout
 

@@ -87,14 +87,6 @@ def test_a_flag_that_cannot_work(run, policy, flags, text):
     assert result.exit_code == 2 and text in result.stderr
 
 
-@pytest.mark.parametrize(("rate", "warns"), [("3/hour", True), ("3/minute", False)])
-def test_a_long_window_in_memory_gets_a_warning(through, policy, rate, warns):
-    host = through("stdio", policy({"get_a": {"rate_limit": rate}}))
-    host.open()
-    host.leave()
-    assert ("--storage sqlite:///FILE" in host.said()) == warns
-
-
 @pytest.mark.parametrize(
     ("path", "warns"),
     [("caller.scopes.*", True), ("caller.claims.role", True), ("caller.name", False)],
@@ -166,7 +158,14 @@ def test_the_configuration_that_scan_prints_works_from_any_folder(run, server_lo
             "ran",
             "denied",
         ]
-    assert f"sqlite:///{tmp_path / 'lab.db'}" in entry["args"]
+
+
+def test_that_configuration_is_complete_and_shows_no_password(run, server_log):
+    server = [sys.executable, "-X", "password=hunter2", *scripted_server.command(server_log)[1:]]
+    result = run("scan", "-o", "lab.json", "--timeout", "90", "--", *server)
+    entry = json.loads(result.stderr[result.stderr.index("{") :])["mcpServers"]["lab"]
+    assert entry["args"][2:5] == ["--timeout", "90", "--"] and "password=[masked]" in entry["args"]
+    assert "add to 'env'" in result.stderr and "hunter2" not in result.output
 
 
 def test_scan_points_out_a_word_that_may_be_a_relative_folder(run, server_log, tmp_path):
@@ -205,10 +204,3 @@ def test_a_count_in_sqlite_outlives_the_gateway(through, policy, tmp_path):
         host = through("stdio", *args)
         assert verdict(host.ask(call(1))) == code
         assert host.leave() == 0 and "warning" not in host.said()
-
-
-def test_history_that_restricts_gets_a_warning(through, policy):
-    earlier = {"conditions": [{"after": "delete_a", "window": "minute"}]}
-    host = through("stdio", policy({"get_a": {"deny_if": [earlier]}, "delete_a": {}}))
-    host.open()
-    eventually(lambda: "--storage sqlite:///FILE" in host.said())

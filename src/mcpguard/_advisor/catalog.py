@@ -1,7 +1,7 @@
 """A server's tools as plain values, from whichever form the caller holds them in."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -18,6 +18,8 @@ class Tool:
     hints: dict[str, Any] = field(default_factory=dict)
     output_schema: Schema | None = None
     wire: WireTool = field(default_factory=dict)
+    server: str | None = None
+    """The name by which rules know its server, if that is known."""
 
     @cached_property
     def arguments(self) -> list[str]:
@@ -82,9 +84,13 @@ class Tool:
         return [node for node in written if isinstance(node, dict)] + self.about(*steps)
 
 
-def read_tools(listing: object) -> list[Tool]:
+ToolsByServer = Mapping[str | None, list[Tool]]
+"""Tools under the names by which rules know their servers, or under None if that is not known."""
+
+
+def read_tools(listing: object, server: str | None = None) -> list[Tool]:
     """Takes a `tools/list` result or its tools, as wire dicts or as the SDKs' objects."""
-    return list(map(_tool, wire_tools(listing)))
+    return [_tool(wire, server) for wire in wire_tools(listing)]
 
 
 def _requires(schema: Schema, name: str) -> bool:
@@ -92,7 +98,7 @@ def _requires(schema: Schema, name: str) -> bool:
     return isinstance(required, list) and name in required
 
 
-def _tool(wire: WireTool) -> Tool:
+def _tool(wire: WireTool, server: str | None) -> Tool:
     return Tool(
         wire["name"],
         wire.get("description") or "",
@@ -100,4 +106,5 @@ def _tool(wire: WireTool) -> Tool:
         wire.get("annotations") or {},
         wire["outputSchema"] if isinstance(wire.get("outputSchema"), dict) else None,
         wire,
+        server,
     )

@@ -9,7 +9,7 @@ from .._engine.rule import is_pattern
 from .._text import printable
 from .._values import PolicyError
 from . import powers
-from .catalog import Tool
+from .catalog import Tool, ToolsByServer
 from .categories import DESTRUCTIVE, EXECUTE, FINANCIAL, READ, UNKNOWN, WRITE
 from .risk import assess
 
@@ -47,11 +47,32 @@ def draft(tools: list[Tool]) -> Draft:
                 entries[tool.name]["approval"] = True
                 shells.append(printable(tool.name, 80))
 
+    return Draft({**_header(left_out), "hide": hide, "tools": entries}, left_out, shells)
+
+
+def draft_for_host(servers: ToolsByServer) -> Draft:
+    """A section for each server, so that none can offer a tool under another's rules."""
+    sections, shells = [], []
+    left_out: dict[str, str] = {}
+    for server, tools in servers.items():
+        own = draft(tools)
+        # In a section, an entry that has rules allows its tool only if it says so.
+        entries = {
+            name: {"action": "allow", **rules} if rules else {}
+            for name, rules in own.policy["tools"].items()
+        }
+        when = [{"path": "server", "op": "eq", "value": server}]
+        sections.append({"when": when, "hide": own.policy["hide"], "tools": entries})
+        left_out |= {f"{server}: {name}": why for name, why in own.left_out.items()}
+        shells += [f"{server}: {name}" for name in own.shells]
+    return Draft({**_header(left_out), "sections": sections}, left_out, shells)
+
+
+def _header(left_out: dict[str, str]) -> dict[str, Any]:
     about = "A draft by mcpguard scan. Review it before you rely on it."
     if left_out:
         about += f" Left out, and so refused until you list them: {', '.join(left_out)}."
-    policy = {"version": "1", "description": about, "default": "deny"}
-    return Draft({**policy, "hide": hide, "tools": entries}, left_out, shells)
+    return {"version": "1", "description": about, "default": "deny"}
 
 
 def _obstacle(tool: Tool, category: str) -> str | None:

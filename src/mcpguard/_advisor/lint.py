@@ -1,6 +1,6 @@
 """Checks a policy against a server's tools, for rules that do not do what they seem to."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from .._engine.policy import Policy
 from .._engine.rule import is_pattern
@@ -55,7 +55,13 @@ _AGAINST_THE_TOOLS: tuple[Check, ...] = (
 
 
 def lint(policy: Policy, tools: object) -> list[Finding]:
-    return _run(_OF_THE_POLICY + _AGAINST_THE_TOOLS, Survey(policy, read_tools(tools)))
+    return lint_servers(policy, {None: tools})
+
+
+def lint_servers(policy: Policy, servers: Mapping[str | None, object]) -> list[Finding]:
+    """Check the tools of several servers together, since one rule may join two of them."""
+    tools = [tool for server, listed in servers.items() for tool in read_tools(listed, server)]
+    return _run(_OF_THE_POLICY + _AGAINST_THE_TOOLS, Survey(policy, tools))
 
 
 def lint_alone(policy: Policy) -> list[Finding]:

@@ -17,6 +17,7 @@ from .._rules.validate import Validate
 from .catalog import Tool
 from .categories import READ
 from .risk import assess
+from .servers import plan_on, rule_on
 
 
 class Use(NamedTuple):
@@ -34,7 +35,14 @@ class Survey:
         self.tools = tools
         self.from_server = from_server
         """False if the tools are only the names that the policy spells out."""
-        self.plans = {tool: policy.plan(tool.name) for tool in tools}
+        self.plans = {tool: plan_on(tool.server, policy.plan(tool.name)) for tool in tools}
+        self.written = {
+            tool: [
+                each for each in policy.plan(tool.name).attached if rule_on(tool.server, each.rule)
+            ]
+            for tool in tools
+        }
+        """The rules of each plan as the policy states them, with their whole sections."""
         self.callable = {tool: plan for tool, plan in self.plans.items() if not _is_closed(plan)}
         self.exposed = {
             tool: plan for tool, plan in self.callable.items() if not _is_supervised(plan)
@@ -45,7 +53,9 @@ class Survey:
 
     @cached_property
     def categories(self) -> dict[Tool, str]:
-        return {tool: found.category for tool, found in assess(self.tools).items()}
+        servers = dict.fromkeys(tool.server for tool in self.tools)
+        assessed = (assess([t for t in self.tools if t.server == server]) for server in servers)
+        return {tool: found.category for each in assessed for tool, found in each.items()}
 
     @cached_property
     def changing(self) -> dict[Tool, Plan]:
@@ -55,8 +65,8 @@ class Survey:
     def _uses(self, policy: Policy) -> Iterator[Use]:
         # By identity: two equal rules in two places are two uses.
         matches: dict[tuple[Target, int], list[Tool]] = {}
-        for tool, plan in self.plans.items():
-            for target, rule in plan.attached:
+        for tool, attached in self.written.items():
+            for target, rule in attached:
                 matches.setdefault((target, id(rule)), []).append(tool)
         for target, rule in policy:
             matched = matches.get((target, id(rule)), [])

@@ -22,14 +22,14 @@ from .._values import Caller
 from .loading import PolicyName, or_failure, policy_argument
 from .options import caller_name, json_object
 from .output import Failure, echo
-from .source import Source
+from .saved import read_saved, tools_option
 
 
 @click.command()
 @policy_argument
 @click.argument("tool")
 @click.argument("arguments", metavar="[JSON]", default="{}")
-@click.option("--tools", "file", type=Path, metavar="FILE", help="A saved tools/list, for schemas.")
+@tools_option
 @click.option("--caller", type=caller_name, metavar="NAME", help="Who makes the call (anonymous).")
 @click.option("--scope", "scopes", multiple=True, metavar="SCOPE", help="One of its scopes.")
 @click.option("--claim", "claims", multiple=True, metavar="KEY=VALUE", help="One of its claims.")
@@ -39,7 +39,7 @@ def explain(
     policy: PolicyName,
     tool: str,
     arguments: str,
-    file: Path | None,
+    lists: tuple[Path, ...],
     caller: str | None,
     scopes: tuple[str, ...],
     claims: tuple[str, ...],
@@ -47,7 +47,7 @@ def explain(
     at: str | None,
 ) -> None:
     """Show the verdict on one call. Exits 1 unless it is allowed."""
-    saved = Source(file=file).tools() if file else None
+    saved = read_saved(lists) if lists else None
     with or_failure():
         rules = policy.rules()
         connection = SavedServer(rules, saved)
@@ -56,11 +56,11 @@ def explain(
     moment = None if at is None else _moment_from(at, rules)
     schema = connection.schema_for(tool, given)
     if schema is None:
-        raise Failure(printable(f"{file} has no tool named {tool!r}"))
+        raise Failure(printable(f"the saved list has no tool named {tool!r}"))
     route = Route(connection, Location.IN_PROCESS, name, schema, sees_end=False, dry_run=True)
     engine = offline_engine(rules, now=None if moment is None else lambda: moment)
     request = Request(tool, given, who or ANONYMOUS, route)
-    decision, lines = anyio.run(advisor.explain, engine, request, file is not None)
+    decision, lines = anyio.run(advisor.explain, engine, request, saved is not None)
     for label, text in lines:
         echo(f"{label + ':':9}{printable(text)}", 9)
     sys.exit(not decision)

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +13,17 @@ from .._gateway.console import Console
 from .._gateway.judge import Judge, report_reloads
 from .._gateway.relay import Setup
 from .._gateway.serve import serve
+from .._gateway.target import Target
 from .loading import PolicyName, or_failure, policy_argument
 from .options import caller_name, guard_options
-from .source import Source, with_source
+from .source import with_source
+from .storage import storage_for_gateway, storage_option
 
 
 @click.command()
 @policy_argument
 @click.option("--port", type=click.IntRange(0, 65535), help="Serve HTTP on 127.0.0.1, not stdio.")
-@click.option("--storage", metavar="URI", help="Where counts live, such as sqlite:///FILE.")
+@storage_option
 @click.option("--name", metavar="NAME", help="The namespace of the counts in that storage.")
 @click.option("--caller", type=caller_name, metavar="NAME", help="Who makes the calls (anonymous).")
 @click.option("--server", metavar="NAME", help="The name by which rules know this server.")
@@ -32,16 +33,19 @@ from .source import Source, with_source
 )
 @click.option("--shadow", is_flag=True, help="Log what would be refused, and refuse nothing.")
 @click.option("--approver-cmd", metavar="CMD", help="A program that approves calls, by exit code.")
-@partial(with_source, live=True)
+@with_source
 def gateway(
     policy: PolicyName,
-    source: Source,
+    source: Target,
     port: int | None,
     caller: str | None,
     server: str | None,
     **flags: Any,
 ) -> None:
     """Relay to another server, and judge its tool calls by a policy."""
+    if not source.url and not source.command:
+        raise click.UsageError("name a server with --url URL or -- COMMAND")
+    flags["storage"] = storage_for_gateway(policy, flags["storage"])
     options, console = guard_options(policy, **flags), Console(source)
     logging.basicConfig(handlers=[console], force=True)
     # Stdout is the protocol's, and a validator of the operator's may print.

@@ -1,47 +1,46 @@
-"""A host's configuration for a gateway. Hosts start it in a folder and with a PATH of their own, so
-nothing in it is relative."""
+"""The entry that `scan` prints for one server, for a person to put in a host's configuration."""
 
 import json
 import os
-import shutil
-import sysconfig
 from pathlib import Path
 
-from .source import Source
+import click
+from click.core import ParameterSource
+
+from .._gateway.hosts.command_lines import absolute, doubtful_folders, own_program, without_secrets
+from .._gateway.target import Target
+from .._text import MASK, printable
+from .output import echo
 
 
-def configuration(policy: Path, source: Source) -> str:
-    """Credentials are masked, as in every message."""
-    policy = policy.absolute()
-    arguments = ["gateway", str(policy), "--storage", f"sqlite:///{policy.with_suffix('.db')}"]
-    own = shutil.which("mcpguard", path=sysconfig.get_path("scripts")) or _program("mcpguard")
-    entry: dict[str, object] = {"command": own, "args": arguments}
-    if source.url:
-        arguments += ["--url", source.safe(source.url, None)]
-        for name, value in source.headers.items():
-            arguments += ["--header", f"{name}: {source.safe(value, None)}"]
+def print_entry(policy: Path, target: Target) -> None:
+    for word in doubtful_folders(target.command):
+        advice = f"if it means the folder, write {os.path.abspath(word)}, as hosts start elsewhere"
+        echo(printable(f"Review '{word}' in the command: {advice}."), err=True)
+    if target.command:
+        advice = "A host passes on few variables, so add to 'env' each one that the server needs."
+        echo(advice, err=True)
+    text = json.dumps({"mcpServers": {policy.stem: _entry(policy, target)}}, indent=2)
+    values = f", and your values in place of {MASK}" if MASK in text else ""
+    echo(f"To use it, put this in your host's configuration{values}:", err=True)
+    click.echo(text, err=True)
+
+
+def _entry(policy: Path, target: Target) -> dict[str, object]:
+    context = click.get_current_context()
+    arguments = ["gateway", str(policy.absolute())]
+    if context.get_parameter_source("timeout") is ParameterSource.COMMANDLINE:
+        arguments += ["--timeout", f"{target.timeout:g}"]
+    if target.url:
+        arguments += without_secrets(["--url", target.url])
+        for header in context.params["header"]:
+            arguments += ["--header", f"{header.partition(':')[0]}: {MASK}"]
+        variables = {}
+        for header in context.params["header_env"]:
+            arguments += ["--header-env", header]
+            variables[header.partition("=")[2]] = MASK
     else:
-        program, *rest = source.command
-        arguments += ["--", _program(program), *map(_argument, rest)]
+        arguments += ["--", *without_secrets(absolute(target.command))]
         # A launcher such as npx finds its interpreter there.
-        entry["env"] = {"PATH": os.pathsep.join(map(os.path.abspath, os.get_exec_path()))}
-    return json.dumps({"mcpServers": {policy.stem: entry}}, indent=2)
-
-
-def doubtful_folders(source: Source) -> list[str]:
-    """The arguments that stay as they were written, although a folder here has that name."""
-    kept = [text for text in source.command[1:] if not os.path.isabs(_argument(text))]
-    return [text for text in kept if os.path.isdir(text)]
-
-
-def _program(name: str) -> str:
-    # Links are not followed: that of a virtual environment's Python leads out of it.
-    found = shutil.which(name)
-    return name if found is None else os.path.abspath(found)
-
-
-def _argument(text: str) -> str:
-    """A bare word that is also a folder's name, as after `-m`, is more likely meant as a word."""
-    is_folder = os.path.isdir(text) and (text in (".", "..") or os.sep in text)
-    is_file = os.path.isfile(text)
-    return os.path.abspath(text) if is_file or is_folder else text
+        variables = {"PATH": os.pathsep.join(map(os.path.abspath, os.get_exec_path()))}
+    return {"command": own_program(), "args": arguments} | ({"env": variables} if variables else {})

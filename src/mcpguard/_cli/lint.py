@@ -4,26 +4,28 @@ import sys
 
 import click
 
-from .._advisor.lint import lint_alone
+from .._advisor.lint import lint_alone, lint_servers
 from .._values import PolicyError
+from .listings import Servers, with_servers
 from .loading import PolicyName, lines_of, policy_argument
 from .output import echo
-from .source import Source, with_source
 
 
 @click.command()
 @policy_argument
-@with_source
-def lint(policy: PolicyName, source: Source) -> None:
+@with_servers
+def lint(policy: PolicyName, servers: Servers) -> None:
     """Find a policy's mistakes and gaps. Exits 1 if there are any."""
     try:
         guard = policy.load()
     except PolicyError as error:
         echo(lines_of(error))
         sys.exit(1)
-    findings = guard.lint(source.tools()) if source else lint_alone(guard._engine.policy)
+    listing = servers.list_tools() if servers else None
+    rules = guard._engine.policy
+    findings = lint_servers(rules, listing.by_server) if listing else lint_alone(rules)
     for found in findings:
         echo(f"{found} [{found.code}]")
     summary = "1 finding." if len(findings) == 1 else f"{len(findings) or 'No'} findings."
-    echo(summary if source else f"{summary} Name a server to check the rules against its tools.")
-    sys.exit(bool(findings))
+    echo(summary if servers else f"{summary} Name a server to check the rules against its tools.")
+    sys.exit(bool(findings) or (listing is not None and not listing.is_whole))

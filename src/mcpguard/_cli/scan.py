@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -11,18 +12,18 @@ from typing import Any
 import click
 import yaml
 
-from .._advisor.catalog import Tool, read_tools
+from .._advisor.catalog import ToolsByServer, read_tools
 from .._advisor.categories import rank
-from .._advisor.draft import draft
+from .._advisor.draft import draft, draft_for_host
 from .._advisor.risk import assess
 from .._gateway.target import describe
-from .._text import MASK, printable
-from . import host
+from .._text import printable
+from .host import print_entry
+from .listings import Servers, with_servers
 from .output import Failure, echo
 from .saved import save
-from .source import Source, with_source
 
-_NO_SOURCE = "name a server with --tools FILE, --url URL or -- COMMAND"
+_NO_SOURCE = "name a server with --tools FILE, --host FILE, --url URL or -- COMMAND"
 _WRITERS: dict[str, Callable[[Any], str]] = {
     ".json": lambda policy: json.dumps(policy, indent=2) + "\n",
     **dict.fromkeys((".yaml", ".yml"), lambda policy: yaml.safe_dump(policy, sort_keys=False)),
@@ -34,34 +35,38 @@ _WRITERS: dict[str, Callable[[Any], str]] = {
 @click.option("-o", "--output", type=Path, metavar="POLICY", help="Write a draft policy.")
 @click.option("--save", "saved", type=Path, metavar="FILE", help="Write the tools, for a pin.")
 @click.option("--force", is_flag=True, help="Let either replace any file.")
-@with_source
+@with_servers
 def scan(
-    source: Source, as_json: bool, output: Path | None, saved: Path | None, force: bool
+    servers: Servers, as_json: bool, output: Path | None, saved: Path | None, force: bool
 ) -> None:
     """Give each of a server's tools a risk class, and draft a policy."""
-    if not source:
+    if not servers:
         raise click.UsageError(_NO_SOURCE)
     if output and output.suffix.lower() not in _WRITERS:
         raise click.UsageError("the name of a policy file must end in .json, .yaml or .yml")
-    if output and saved and output.resolve() == saved.resolve():
-        raise click.UsageError("the draft and the list of tools need a file each")
-    listing = source.tools()
-    tools = read_tools(listing)
-    rows = [{"name": tool.name, **found._asdict()} for tool, found in assess(tools).items()]
-    if as_json:
-        click.echo(json.dumps(rows, indent=2))
-    else:
-        _print_table(rows)
+    files = [path.resolve() for path in (output, saved, servers.host) if path]
+    if len(set(files)) < len(files):
+        raise click.UsageError("-o, --save and --host need a file each")
+    listing = servers.list_tools()
+    if not listing.by_server:
+        echo("No server was scanned.", err=True)
+        sys.exit(1)
+    tools = {server: read_tools(listed) for server, listed in listing.by_server.items()}
+    _print_classes(tools, as_json)
     if output:
         _write_draft(tools, output, saved, force)
     if saved:
-        save(listing, saved, force)
-    if output and not source.file:
-        _print_configuration(output, source)
+        save(listing.tools, saved, force)
+    if output and servers.host:
+        command = shlex.join(["mcpguard", "install", str(output), str(servers.host)])
+        echo(printable(f"When you have read it, run: {command}"), err=True)
+    elif output and servers.is_one_server:
+        print_entry(output, servers.target)
+    sys.exit(0 if listing.is_whole else 1)
 
 
-def _write_draft(tools: list[Tool], output: Path, saved: Path | None, force: bool) -> None:
-    policy, left_out, shells = draft(tools)
+def _write_draft(tools: ToolsByServer, output: Path, saved: Path | None, force: bool) -> None:
+    policy, left_out, shells = draft(tools[None]) if None in tools else draft_for_host(tools)
     if saved:
         policy["pin"] = Path(os.path.relpath(saved.resolve(), output.parent.resolve())).as_posix()
     try:
@@ -75,20 +80,23 @@ def _write_draft(tools: list[Tool], output: Path, saved: Path | None, force: boo
     for name in shells:
         why = "it runs any code and may do what hidden tools do, so each call needs approval"
         echo(f"Review '{name}': listed, but {why}.", err=True)
-    counts = (
-        f"{len(policy['tools'])} listed, {len(policy['hide'])} hidden, {len(left_out)} left out"
-    )
+    parts = policy.get("sections", [policy])
+    listed, hidden = (sum(len(part[key]) for part in parts) for key in ("tools", "hide"))
+    counts = f"{listed} listed, {hidden} hidden, {len(left_out)} left out"
     echo(printable(f"Wrote {output}: {counts}."), err=True)
 
 
-def _print_configuration(policy: Path, source: Source) -> None:
-    for word in host.doubtful_folders(source):
-        advice = f"if it means the folder, write {os.path.abspath(word)}, as hosts start elsewhere"
-        echo(printable(f"Review '{word}' in the command: {advice}."), err=True)
-    text = host.configuration(policy, source)
-    caveat = f", and your values in place of {MASK}" if MASK in text else ""
-    echo(f"To use it, put this in your host's configuration{caveat}:", err=True)
-    click.echo(text, err=True)
+def _print_classes(tools: ToolsByServer, as_json: bool) -> None:
+    all_rows = []
+    for number, (server, listed) in enumerate(tools.items()):
+        rows = [{"name": tool.name, **found._asdict()} for tool, found in assess(listed).items()]
+        all_rows += [row if server is None else {"server": server, **row} for row in rows]
+        if not as_json:
+            if server is not None:
+                echo("\n" * bool(number) + f"Server '{server}'")
+            _print_table(rows)
+    if as_json:
+        click.echo(json.dumps(all_rows, indent=2))
 
 
 def _print_table(rows: list[dict[str, Any]]) -> None:

@@ -14,18 +14,18 @@ from .._rules.validate import ValidateOwn
 from .._text import printable
 from .loading import PolicyName, or_failure, policy_argument
 from .output import echo
-from .source import Source
+from .saved import read_saved, tools_option
 
 
 @click.command()
 @policy_argument
 @click.argument("tests", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--tools", "file", type=Path, metavar="FILE", help="A saved tools/list, for schemas.")
-def test(policy: PolicyName, tests: Path, file: Path | None) -> None:
+@tools_option
+def test(policy: PolicyName, tests: Path, lists: tuple[Path, ...]) -> None:
     """Run tables of calls against a policy. Exits 1 if any fails."""
     with or_failure():
         rules, cases = policy.rules(), load_tests(tests)
-    listing = Source(file=file).tools() if file else None
+    listing = read_saved(lists) if lists else None
     logger = logging.getLogger("mcpguard")
     level = logger.level
     logger.setLevel(logging.ERROR)  # the refusals are expected, and the report shows the others

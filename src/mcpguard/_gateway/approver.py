@@ -15,7 +15,7 @@ from .transports.interfaces import Say, Tasks
 from .transports.stderr import Stderr
 
 
-def _split(text: str) -> list[str]:
+def split_command(text: str) -> list[str]:
     """A program and its arguments. Raises ValueError."""
     words = shlex.shlex(text, posix=True)
     words.whitespace_split, words.commenters = True, ""
@@ -29,7 +29,7 @@ def _split(text: str) -> list[str]:
 class ApproverCommand:
     def __init__(self, command: str, say: Say) -> None:
         """Raises ValueError if there is no such program."""
-        self._command, self._say = _split(command), say
+        self._command, self._say = split_command(command), say
 
     async def approve(self, call: Call) -> bool:
         """Raises, which refuses the call, unless the program exits with 0 or 1."""

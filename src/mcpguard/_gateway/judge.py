@@ -15,21 +15,17 @@ from .._adapters.protocol import (
     refuse_second_name,
 )
 from .._adapters.tool_list import definitions_in, schema_of
-from .._conditions.comparison import RESTRICTS
 from .._conditions.facts import ANONYMOUS, Fact, Location
 from .._conditions.paths import Schema
 from .._engine.check import Check
 from .._engine.route import AskNextRound, Connection, Definition, Question, Route
 from .._guard import Guard
 from .._observe.log import log
-from .._rules.limits.rates import Limit
-from .._stores.memory import MemoryStore
 from .._values import PolicyError
 from .exchange import Exchange
 from .transports.interfaces import Say
 from .transports.messages import Json, part
 
-_HOUR = 3_600 * 10**6
 _TOKEN_FACTS = ("caller.scopes", "caller.claims")
 
 
@@ -55,7 +51,6 @@ class Judge:
 
     def warn(self, say: Say) -> None:
         """Say what in the policy will not work as its author may expect."""
-        _warn_of_memory(self.guard, say)
         _warn_of_token_facts(self.guard, say)
 
     def log_failure(self) -> None:
@@ -134,23 +129,6 @@ def report_reloads(guard: Guard, policy: Path, say: Say) -> None:
 
     if guard._watch is not None:
         guard._watch.report = report
-
-
-def _warn_of_memory(guard: Guard, say: Say) -> None:
-    """A host may start a gateway for each chat."""
-    if not isinstance(guard._store, MemoryStore):
-        return
-    for _, rule in guard._engine.policy:
-        if isinstance(rule, Limit) and rule.meter.window >= _HOUR and rule.scope != "session":
-            kept = f"the limit of {rule.meter}"
-        elif any(effect is RESTRICTS for _, effect, _ in rule.stored_conditions()):
-            kept = "the history that restricts calls"
-        else:
-            continue
-        return say(
-            f"warning: {kept} ({rule.where}) is held in memory, and starts afresh with each "
-            "gateway; --storage sqlite:///FILE keeps it"
-        )
 
 
 def _warn_of_token_facts(guard: Guard, say: Say) -> None:

@@ -6,10 +6,13 @@ import ipaddress
 import re
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from .._text import MASK, printable
 from .probe import Probe
+from .transports.child import Child
 from .transports.interfaces import Connect, Say, Unreachable
 from .transports.messages import RpcError
 from .transports.process import Process
@@ -29,6 +32,11 @@ class Target:
     command: tuple[str, ...] = ()
     headers: dict[str, str] = field(default_factory=dict)
     timeout: float = 30
+    env: dict[str, str | None] = field(default_factory=dict)
+    """Changes to our own variables, for the command. None removes one."""
+    cwd: Path | None = None
+    secrets: tuple[str, ...] = ()
+    """What messages must not show, besides the credentials in headers and URLs."""
 
     @property
     def is_local(self) -> bool:
@@ -39,7 +47,8 @@ class Target:
         """Yields the function that makes a session with the server. `shared` says that several
         clients will use it. Raises GatewayError."""
         if self.url is None:
-            yield lambda listener: Process(self.command, listener, say, self.timeout)
+            start = partial(Child.start, self.command, env=self.env, cwd=self.cwd)
+            yield lambda listener: Process(start, listener, say, self.timeout)
             return
         # Here, so that a stdio server does not wait for the HTTP client to be imported.
         from .transports.endpoint import Endpoint
@@ -84,6 +93,7 @@ class Target:
         """One printable line, without the credentials that headers and URLs carry."""
         secrets = [part for value in self.headers.values() for part in (value, *value.split()[1:])]
         url = urlsplit(self.url or "")
+        secrets += self.secrets
         secrets += [url.query, url.password or "", url.path if len(url.path) > 16 else ""]
         for secret in sorted(filter(None, secrets), key=len, reverse=True):
             # A short value, such as "1", is masked only where it stands alone.

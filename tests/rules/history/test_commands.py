@@ -1,7 +1,5 @@
 """History in `explain` and through the gateway."""
 
-import json
-
 import pytest
 from click.testing import CliRunner
 
@@ -21,23 +19,8 @@ def test_explain_says_that_it_takes_history_to_be_empty(tool, code, noted):
     assert ("history is taken to be empty" in shown) == noted
 
 
-@pytest.mark.parametrize(
-    ("verb", "kept", "codes", "warns"),
-    [
-        ("deny_if", False, [["ran", "denied"], ["ran", "denied"]], True),
-        ("deny_if", True, [["ran", "denied"], ["denied", "denied"]], False),
-        ("require", False, [[MISSING, MISSING], [MISSING, MISSING]], False),
-    ],
-)
-def test_a_gateway_that_would_forget_what_restricts_says_so(tmp_path, verb, kept, codes, warns):
-    rules = {verb: [{"conditions": [{"after": "get_a", "window": "day"}]}]}
-    policy = tmp_path / "policy.json"
-    policy.write_text(json.dumps({"version": "1", "default": "deny", "tools": {"get_a": rules}}))
-    flags = ["--storage", f"sqlite:///{tmp_path}/marks.db"] if kept else []
-    for expected in codes:
-        with gateway(
-            str(policy), *flags, "--", *scripted_server.command(tmp_path / "server_log", "both")
-        ) as host:
+def test_what_restricts_outlasts_a_gateway(policy, tmp_path):
+    path = policy({"get_a": {"deny_if": [{"conditions": [{"after": "get_a", "window": "day"}]}]}})
+    for expected in ["ran", "denied"], ["denied", "denied"]:
+        with gateway(path, "--", *scripted_server.command(tmp_path / "server_log")) as host:
             assert [verdict(host.ask(call(n))) for n in (1, 2)] == expected
-            host.leave()
-            assert ("--storage sqlite:///FILE" in host.said()) == warns

@@ -37,7 +37,7 @@ def idle_allows(survey: Survey) -> Iterator[Finding]:
             continue
         if not survey.from_server and is_pattern(target):
             continue  # it may cover tools that the policy does not name
-        others = [[r for _, r in survey.plans[tool].attached if r is not rule] for tool in guarded]
+        others = [[r for _, r in survey.written[tool] if r is not rule] for tool in guarded]
         if all(any(_covers(other, rule.section) for other in rules) for rules in others):
             message = (
                 "this allow changes nothing, as another allows <tools> to the same callers and "

@@ -1,17 +1,20 @@
 """A process of ours, with all that it starts. Launchers such as npx put the real program further
-down, so it gets a process group, and the whole group is ended."""
+down, so it gets a process group, or on Windows a job, and all that is in it is ended."""
 
 import asyncio
 import contextlib
 import os
-import shutil
 import signal
 import sys
 from asyncio.subprocess import PIPE, SubprocessStreamProtocol
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Self
 
 from .lines import CHUNK
+
+if sys.platform == "win32":
+    from . import windows
 
 _AFTER_SIGTERM = 1.0  # hosts give the gateway itself two seconds
 
@@ -29,17 +32,34 @@ class Child(SubprocessStreamProtocol):
         self._exit = asyncio.Event()
 
     @classmethod
-    async def start(cls, command: Sequence[str], stdout: int = PIPE) -> Self:
-        program, *arguments = command
-        program = shutil.which(program) or program  # on Windows, npx is npx.cmd
+    async def start(
+        cls,
+        command: Sequence[str],
+        stdout: int = PIPE,
+        env: Mapping[str, str | None] | None = None,
+        cwd: Path | None = None,
+    ) -> Self:
+        """`env` changes our own variables, and None in it removes one. Raises OSError."""
+        variables = {k: v for k, v in {**os.environ, **(env or {})}.items() if v is not None}
+        command, flags = list(command), 0
+        if sys.platform == "win32":
+            command, flags = windows.command_for(command, variables, cwd), windows.SUSPENDED
         _, child = await asyncio.get_running_loop().subprocess_exec(
-            cls, program, *arguments, stdout=stdout, start_new_session=True
+            cls,
+            *command,
+            stdout=stdout,
+            env=variables,
+            cwd=cwd,
+            start_new_session=True,
+            creationflags=flags,
         )
         return child
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         assert isinstance(transport, asyncio.SubprocessTransport)
         self._process = transport
+        if sys.platform == "win32":
+            self._job = windows.Job(transport.get_pid())
         super().connection_made(transport)
 
     def process_exited(self) -> None:
@@ -79,6 +99,6 @@ class Child(SubprocessStreamProtocol):
     def _signal(self, *, force: bool) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):  # none is left
             if sys.platform == "win32":
-                self._process.kill()
+                self._job.end()
             else:
                 os.killpg(self._process.get_pid(), signal.SIGKILL if force else signal.SIGTERM)

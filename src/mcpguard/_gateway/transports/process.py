@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 import math
-import os
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable
 
 from .child import Child
 from .interfaces import Channel, Listener, Say, Server, Tasks, Unreachable
@@ -34,10 +33,12 @@ from .versions import Handshake
 
 _EXITED = "it has exited"
 
+Start = Callable[[], Awaitable[Child]]
+
 
 class Process(Server):
-    def __init__(self, command: Sequence[str], listener: Listener, say: Say, timeout: float):
-        self._command, self._listener, self._say, self._timeout = command, listener, say, timeout
+    def __init__(self, start: Start, listener: Listener, say: Say, timeout: float):
+        self._start, self._listener, self._say, self._timeout = start, listener, say, timeout
         self._child: Child | None = None
         self._stderr = Stderr(say)
         self._handshake = Handshake()
@@ -54,9 +55,9 @@ class Process(Server):
 
     async def start(self) -> None:
         try:
-            self._child = await Child.start(self._command)
-        except OSError as error:
-            raise Unreachable(os.strerror(error.errno or 0)) from None
+            self._child = await self._start()
+        except (OSError, ValueError) as error:
+            raise Unreachable(getattr(error, "strerror", None) or str(error)) from None
         self._reading = self._tasks.start(self._run(self._child))
 
     async def send(self, payload: Payload, channel: Channel | None = None) -> None:

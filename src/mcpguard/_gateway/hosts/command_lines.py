@@ -1,0 +1,96 @@
+"""Makes command lines for a host to start, and for a person to read.
+
+A host starts its servers in a folder and with a PATH of its own, so nothing in them is relative.
+"""
+
+import os
+import re
+import shutil
+import sys
+import sysconfig
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from ..._rules.redact.redactor import REDACTED, Redactor
+from ..._text import MASK, holds_secret, masked
+from ..target import GatewayError, Target
+
+_ONLY_A_VARIABLE = re.compile(r"((Bearer|Basic|Token) )?\$\{[\w.-]+(:[\w.][\w.-]*)?\}", re.I)
+_NAMED_VALUE = re.compile(r"([\w.-]+)(=|: *(?!//))(.+)", re.DOTALL)
+_HEADER_FLAGS = ("--header", "--headers", "-H")
+
+
+def own_program() -> str:
+    """The path of the `mcpguard` that is running. A bare name could mean another program."""
+    name = "mcpguard.exe" if sys.platform == "win32" else "mcpguard"
+    for folder in os.path.dirname(sys.argv[0]), sysconfig.get_path("scripts"):
+        if folder and os.path.isfile(path := os.path.join(folder, name)):
+            return os.path.abspath(path)
+    raise GatewayError("the mcpguard program was not found; run it by its full path")
+
+
+def absolute(command: Sequence[str]) -> list[str]:
+    """The command, with full paths for its program and for the files and folders that it names."""
+    program, *arguments = command
+    # Links are not followed: that of a virtual environment's Python leads out of it.
+    found = shutil.which(program)
+    return [program if found is None else os.path.abspath(found), *map(_absolute, arguments)]
+
+
+def doubtful_folders(command: Sequence[str]) -> list[str]:
+    """The arguments that `absolute` leaves as they are, although a folder here has that name."""
+    kept = [word for word in command[1:] if not os.path.isabs(_absolute(word))]
+    return [word for word in kept if os.path.isdir(word)]
+
+
+def without_secrets(command: Sequence[str]) -> list[str]:
+    """The command with a mask for each secret that can be told by its name or by its form."""
+    redactor = Redactor()
+    return [
+        word
+        if before == "--header-env"  # it only names a variable
+        else redactor.text(_masked_word(word, before)).replace(REDACTED, MASK)
+        for before, word in pairwise(["", *command])
+    ]
+
+
+def secrets_in(command: Sequence[str]) -> Iterator[str]:
+    """The parts of the command that `without_secrets` masks."""
+    for word, shown in zip(command, without_secrets(command), strict=True):
+        pattern = "(.*?)".join(map(re.escape, shown.split(MASK)))
+        match = re.fullmatch(pattern, word, re.DOTALL)
+        yield from match.groups() if match else [word]
+
+
+def masked_value(value: str) -> str:
+    """A mask, unless the value only names a variable for the host to expand."""
+    return value if _ONLY_A_VARIABLE.fullmatch(value) else MASK
+
+
+def _absolute(word: str) -> str:
+    """A bare word that is also a folder's name, as after `-m`, is more likely meant as a word."""
+    is_folder = os.path.isdir(word) and (word in (".", "..") or os.sep in word or "/" in word)
+    return os.path.abspath(word) if is_folder or os.path.isfile(word) else word
+
+
+def _masked_word(word: str, before: str) -> str:
+    follows_a_flag = before.startswith("-") and "=" not in before and not word.startswith("--")
+    if follows_a_flag and _names_a_secret(before):
+        return masked_value(word)
+    if named := _NAMED_VALUE.fullmatch(word):
+        name, sign, value = named.groups()
+        is_secret = _names_a_secret(name) or (before in _HEADER_FLAGS and sign != "=")
+        return name + sign + (masked_value(value) if is_secret else _masked_word(value, name))
+    word = str(masked(word))
+    if " " in word:  # a line for a shell
+        return " ".join(_masked_word(w, b) for b, w in pairwise(["", *word.split(" ")]))
+    if word.lower().startswith(("http://", "https://")):
+        try:
+            return Target(url=word).safe(word, None)
+        except ValueError:
+            return MASK
+    return word
+
+
+def _names_a_secret(name: str) -> bool:
+    return name == "--key" or holds_secret({}, name.lstrip("-"))
