@@ -6,6 +6,10 @@ FRAMEWORKS = openai-agents pydantic-ai langchain langchain-adapters adk claude f
 UV = .venvs/uv/bin/uv
 SUITE = build/conformance/node_modules/.bin/conformance
 SDK_SOURCE = build/conformance/mcp-2.4.1
+# Two cases are left out, since Wine makes no symbolic links and has no sh.
+WINDOWS_TESTS = tests/windows tests/gateway/host_files tests/cli/test_storage.py \
+	tests/gateway/test_relay.py tests/gateway/test_port.py \
+	-k 'not a_link_is_followed and not times_out_during_a_restart'
 
 # Many tests wait for a server or a timer, so one worker more than there are cores is quicker.
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 8))')
@@ -15,7 +19,7 @@ export MCP_SERVER_TIME = $(CURDIR)/.venvs/time-server/bin/mcp-server-time
 # The tests start hundreds of processes. Without .pyc files, each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-sdk test-frameworks test-install conformance lint
+.PHONY: demo test test-all test-sdk test-frameworks test-install test-windows conformance lint
 .PHONY: bench bench-quick bench-docs soak dojo
 .PRECIOUS: .venvs/%/ready
 
@@ -38,6 +42,19 @@ test-framework-%: .venvs/%/ready
 
 test-install: $(UV)
 	UV=$(CURDIR)/$(UV) PYTHON=$(PYTHON) tests/install.sh
+
+# Windows CPython under Wine. Its own pip installs the wheel, so that there is an mcpguard.exe.
+test-windows .venvs/windows/ready: export WINEPREFIX = $(CURDIR)/.venvs/windows/wine
+test-windows .venvs/windows/ready: export WINEDEBUG = -all
+test-windows: .venvs/windows/ready
+	$(UV) build --quiet --wheel --clear --out-dir build/windows
+	tests/windows/python.sh -m pip install --quiet --no-index --no-deps --force-reinstall \
+		--no-warn-script-location build/windows/*.whl
+	tests/windows/python.sh -m pytest -q -p no:cacheprovider $(or $(ARGS),$(WINDOWS_TESTS))
+
+.venvs/windows/ready: pyproject.toml tests/windows/prepare.sh | $(UV)
+	UV=$(UV) tests/windows/prepare.sh $(CURDIR)/.venvs/windows
+	@touch $@
 
 # Needs Node 22 or later.
 conformance: .venvs/conformance/ready $(SUITE) $(SDK_SOURCE)

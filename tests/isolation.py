@@ -29,6 +29,7 @@ def home():
     with pytest.MonkeyPatch.context() as environment:
         folder = tempfile.mkdtemp(dir=os.environ["HOME"])
         environment.setenv("HOME", folder)
+        environment.setenv("USERPROFILE", folder)  # the name that Windows has for it
         yield Path(folder)
 
 

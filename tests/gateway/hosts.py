@@ -68,6 +68,10 @@ def eventually(holds):
 
 def is_gone(process):
     """One whose parent has died may stay a zombie, where nothing reaps those."""
+    if sys.platform == "win32":  # where `os.kill` would end it
+        import win32process
+
+        return process not in win32process.EnumProcesses()
     try:
         os.kill(process, 0)
         return ") Z" in Path(f"/proc/{process}/stat").read_text()
@@ -120,7 +124,8 @@ class StdioHost(Host):
 
 @contextlib.contextmanager
 def on_stdio(command, *, reads=True, **options):
-    with tempfile.NamedTemporaryFile() as log:
+    folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    with folder, Path(folder.name, "stderr").open("wb") as log:
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log, **options}
         with subprocess.Popen(command, **options) as process:
             host = StdioHost(process, Path(log.name))

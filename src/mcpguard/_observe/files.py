@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,27 @@ from .spool import Spool, write_all
 
 _APPEND = os.O_RDWR | os.O_APPEND | getattr(os, "O_BINARY", 0)
 _APPEND_OR_CREATE = _APPEND | os.O_CREAT
+
+if sys.platform == "win32":
+    import msvcrt
+
+    import pywintypes
+    import win32con
+    import win32file
+
+    def _append(descriptor: int, line: bytes) -> int:
+        """Windows appends by a seek and then a write, so writers must take turns. They lock a byte
+        far beyond the end, since a lock on the content would also keep readers out."""
+        handle, place = msvcrt.get_osfhandle(descriptor), pywintypes.OVERLAPPED()
+        place.OffsetHigh = 2**30
+        win32file.LockFileEx(handle, win32con.LOCKFILE_EXCLUSIVE_LOCK, 1, 0, place)
+        try:
+            return os.write(descriptor, line)
+        finally:
+            win32file.UnlockFileEx(handle, 1, 0, place)
+
+else:
+    _append = os.write
 
 
 def open_path(path: str | os.PathLike[str]) -> Callable[[dict[str, Any]], None]:
@@ -43,7 +65,7 @@ class _File:
         line = b"\n" + _line(event) if self._ends_mid_line else _line(event)
         descriptor = os.open(self._path, _APPEND_OR_CREATE, 0o600)
         try:
-            self._ends_mid_line = os.write(descriptor, line) != len(line)
+            self._ends_mid_line = _append(descriptor, line) != len(line)
         finally:
             os.close(descriptor)
         if self._ends_mid_line:
