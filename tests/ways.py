@@ -5,6 +5,7 @@ A way takes a guard, the names of some tools and a schema for them, and gives
 """
 
 import contextlib
+import functools
 from typing import Any
 
 import pytest
@@ -120,3 +121,47 @@ def _sending(connections, senders):
         return decision["code"], decision.get("retry_after")
 
     return call
+
+
+BEFORE_THE_SERVER = ["authorize", "client", "server", "decorator on a server"]
+"""The ways that see a call as it was sent. A decorator alone sees what the server made of it."""
+each_way_to_functions = pytest.mark.parametrize("way", [*BEFORE_THE_SERVER, "decorator"])
+each_way_before_the_server = pytest.mark.parametrize("way", BEFORE_THE_SERVER)
+
+
+@contextlib.asynccontextmanager
+async def to_functions(way, guard, *functions):
+    """Serve typed functions, whose arguments a real server coerces and fills in. This gives
+    `call(tool, **arguments)`, which returns the verdict's code. No wrapped client lists first."""
+    target, verdicts = peers.Server("s"), []
+
+    def noting(function):
+        @functools.wraps(function)
+        async def noted(**arguments):
+            try:
+                return await function(**arguments)
+            except PolicyViolation as violation:  # a server that is not wrapped keeps only its text
+                verdicts.append(violation.decision.code)
+                raise
+
+        return noted
+
+    for function in functions:
+        if way.startswith("decorator"):
+            function = guard.protect()(function)
+        target.add_tool(noting(function) if way == "decorator" else function)
+    if way.endswith("server"):
+        guard.wrap(target)
+
+    async with peers.connect(target) as peer:
+        if way == "client":
+            guard.wrap(peer.client)
+        schemas = await peer.tools() if way == "authorize" else None
+
+        async def call(tool, /, **arguments):
+            if way == "authorize":
+                return (await guard.authorize(tool, arguments, schema=schemas[tool])).code
+            code = await peer.code(tool, **arguments)
+            return verdicts.pop() if verdicts else "allowed" if code == "ok" else code
+
+        yield call
