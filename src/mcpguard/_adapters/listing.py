@@ -84,7 +84,8 @@ class Offers:
             return
         self._names_checked = state
         places: dict[str, str] = {}
-        for target, rule in policy:
+        # A restriction comes first, so that the refusal of a call adds no second line.
+        for target, rule in sorted(policy, key=lambda attached: attached.rule.only_permits):
             if target is not None:
                 places.setdefault(target, rule.where)
         for target, where in places.items():

@@ -169,6 +169,11 @@ class _UnwrappedHost(Connection):
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
+    async def schema(self, tool: str) -> Schema | None:
+        function = (calling_servers_tools() or {}).get(tool)
+        handler = next(handlers_on(function, self._engine), None)
+        return None if handler is None else handler.signature.schema_or_outline[0]
+
     def unguarded(self, patterns: Sequence[str]) -> str | None:
         engine, served = self._engine, calling_servers_tools()
         for pattern in () if served is None else patterns:
