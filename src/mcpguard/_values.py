@@ -64,7 +64,8 @@ class After:
         same: A path in this call, whose values must be among those that earlier calls held.
         same_from: Where earlier calls held them: in `args` or in `result`. By default, `same`.
         scope: Whose calls count.
-        server: Only calls to the server of this name count.
+        server: Only calls to the server of this name count. Without it, a condition that permits
+            counts calls to the same server as this call's, and one that restricts counts all.
         optional: The condition asks nothing of a call that has no value at `same`.
     """
 

@@ -152,6 +152,7 @@ def came_before(condition, call, widens):
         and call["now"] - other["now"] < condition.window
         and (condition.scope == "global" or other["caller"]["name"] == call["caller"]["name"])
         and (condition.server in (None, other["server"]) or not (widens or other["server"]))
+        and (condition.server or not widens or other["server"] in (None, call["server"]))
         and ("result" in other or not widens)
     ]
     if condition.same is None:

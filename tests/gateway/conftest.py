@@ -50,8 +50,9 @@ def port():
 
         def serve(path, *, url=None, command=(), said=None):
             said = [] if said is None else said
-            judge = Judge(Guard.from_file(path), None, None, local=True)
-            front = PortFront(Setup(judge, Target(url, tuple(command)), said.append), list, 0)
+            target = Target(url, tuple(command))
+            judge = Judge(Guard.from_file(path), None, None, target)
+            front = PortFront(Setup(judge, target, said.append), list, 0)
             loop = asyncio.new_event_loop()
             serving = loop.create_task(front.serve())
 

@@ -55,6 +55,6 @@ def gateway(
                 command = ApproverCommand(options.pop("approver_cmd"), console.say)
                 options["approver"] = command.approve
             guard = policy.load(watch=True, **options)
-            judge = Judge(guard, caller, server, source.is_local)
+            judge = Judge(guard, caller, server, source)
         report_reloads(guard, policy.path, console.say)
         serve(Setup(judge, source, console.say), port)

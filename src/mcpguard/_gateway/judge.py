@@ -23,6 +23,7 @@ from .._guard import Guard
 from .._observe.log import log
 from .._values import PolicyError
 from .exchange import Exchange
+from .target import Target
 from .transports.interfaces import Say
 from .transports.messages import Json, part
 
@@ -30,12 +31,13 @@ _TOKEN_FACTS = ("caller.scopes", "caller.claims")
 
 
 class Judge:
-    def __init__(self, guard: Guard, caller: str | None, server: str | None, local: bool) -> None:
-        """`local` is whether the server sees this machine's files, and so its symbolic links.
-        Raises PolicyError."""
-        self.guard = guard
+    def __init__(
+        self, guard: Guard, caller: str | None, server: str | None, target: Target
+    ) -> None:
+        """Raises PolicyError."""
+        self.guard, self._label = guard, target.label
         self._caller = ANONYMOUS if caller is None else caller
-        self._location = Location.THIS_MACHINE if local else Location.ELSEWHERE
+        self._location = Location.THIS_MACHINE if target.is_local else Location.ELSEWHERE
         reads_server = guard._engine.policy.reads_server
         if server is None and reads_server is not None:
             raise PolicyError(f"{reads_server}: this reads the server's name, so give --server")
@@ -70,7 +72,10 @@ class Judge:
             exchange.is_enforced = not self._wrap.engine.shadow
             return exchange.send(params)
 
-        params, route = exchange.params, Route(_Client(exchange), self._location, self._wrap.server)
+        params, route = (
+            exchange.params,
+            Route(_Client(exchange, self._label), self._location, self._wrap.server),
+        )
         name: Any = params.get("name")
         request = WireRequest(
             name, arguments_in(params), self._caller, route, params=params, modern=exchange.modern
@@ -81,8 +86,11 @@ class Judge:
 
 
 class _Client(Connection):
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
+    def __init__(self, exchange: Exchange, label: str) -> None:
+        self._exchange, self._label = exchange, label
+
+    def server_label(self) -> str:
+        return self._label
 
     async def schema(self, tool: str) -> Schema | None:
         return schema_of(await self._exchange.tool(tool))

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ipaddress
+import os
 import re
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from .._text import MASK, printable
+from .._text import MASK, digest, printable
 from .probe import Probe
 from .transports.child import Child
 from .transports.interfaces import Connect, Say, Unreachable
@@ -41,6 +42,13 @@ class Target:
     @property
     def is_local(self) -> bool:
         return self.url is None or is_loopback(self.url)
+
+    @property
+    def label(self) -> str:
+        """Stands for a server that has no name, in the storage and before an operator. A URL or a
+        command may hold a secret, so only the host or the program is shown, with a digest."""
+        shown = os.path.basename(self.command[0]) if self.command else urlsplit(self.url).hostname
+        return f"{shown!s:.80}#{digest(self.url, list(self.command))[:12]}"
 
     @contextlib.asynccontextmanager
     async def reach(self, say: Say = _quiet, *, shared: bool = False) -> AsyncIterator[Connect]:

@@ -33,6 +33,25 @@ async def test_after_a_strangers_text_only_known_people_are_mailed_unasked(make)
     assert await call(guard, "send", to=[]) == ASKS
 
 
+@pytest.mark.parametrize(
+    ("named", "earlier", "later", "code"),
+    [
+        (None, "staging", "staging", "ok"),
+        (None, "staging", "production", MISSING),
+        (None, "staging", None, MISSING),
+        (None, None, "production", "ok"),
+        ("vault", "vault", "production", "ok"),
+    ],
+)
+async def test_a_call_permits_only_on_its_own_server(make, named, earlier, later, code):
+    guard = make()
+    guard.tools("delete").require(After("backup", "day", server=named))
+    guard.tools("restore").deny_if(After("backup", "day", server=named))
+    await call(guard, "backup", options={"server": earlier})
+    assert await call(guard, "delete", options={"server": later}) == code
+    assert await call(guard, "restore", options={"server": later}) == "denied"
+
+
 async def test_only_calls_to_the_named_server_count(make):
     guard = make(Guard.from_file, FROZEN)
     await call(guard, "get", options={"server": "files"})

@@ -171,9 +171,10 @@ class AfterCondition(StoredCondition):
         return True
 
     def _is_marked(self, recalled: _Recalled, keys: list[str]) -> bool:
+        here = recalled.check.known_server()
         for key in keys:
             for author, age in recalled.ages[key].items():
-                if age < self.window and _is_named(self.tools, self.server, author):
+                if age < self.window and _may_permit(self.tools, self.server, author, here):
                     return True
         return False
 
@@ -246,6 +247,16 @@ def _is_named(tools: tuple[str, ...], server: str | None, written: str) -> bool 
     if server is None:
         return True
     return None if author.server is None else author.server == server
+
+
+@functools.lru_cache(maxsize=4_096)
+def _may_permit(tools: tuple[str, ...], server: str | None, written: str, here: str | None) -> bool:
+    """Whether a mark's author counts for a call to the server `here`. Unless the condition names a
+    server, a backup on one must not permit a deletion on another."""
+    author = read_author(written)
+    if author is None or not _is_named(tools, server, written):
+        return False
+    return server is not None or author.server in (None, here)
 
 
 def after_condition(

@@ -197,12 +197,13 @@ class Remember(Rule):
         further_out = None if check.is_outermost else own.if_succeeded.get(place)
         if further_out is not None and _is_coerced(further_out.arguments or {}, check):
             keys += further_out.keys
-        mark = mark_by(Author(check.server, names), self.life)
+        mark = mark_by(Author(check.known_server(), names), self.life)
         own.if_succeeded[place] = _Marks(keys, mark, check.arguments)
         own.write_at_end(check, charger)
 
     def _permit_by_result(self, names: tuple[str, ...], charger: Charger, check: Check) -> None:
-        own, mark = check.call.state(OwnMarks), mark_by(Author(check.server, names), self.life)
+        own = check.call.state(OwnMarks)
+        mark = mark_by(Author(check.known_server(), names), self.life)
 
         def read(last: Check, ending: Ending) -> None:
             own.if_succeeded[self, mark] = _Marks(
