@@ -12,7 +12,7 @@ import mcp
 import pytest
 
 from gateway import scripted_server
-from gateway.hosts import MCPGUARD, call, on_stdio, verdict
+from gateway.hosts import MCPGUARD, call, gateway, is_gone, on_stdio, verdict
 from gateway.upstream import COMMAND, over_http
 from support import needs_mcp2
 
@@ -131,10 +131,10 @@ async def test_an_edit_holds_from_the_next_call_and_a_bad_one_changes_nothing(po
 async def test_a_signal_ends_it_and_the_upstream_server(policy, port, number):
     command = [*MCPGUARD, "gateway", policy({"get_a": {}}), *port, "--", *COMMAND, "linger"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(command, text=True, **pipes) as gateway:
+    with subprocess.Popen(command, text=True, **pipes) as process:
         try:
             if port:
-                async with mcp.Client(gateway.stderr.readline().split()[-1]) as client:
+                async with mcp.Client(process.stderr.readline().split()[-1]) as client:
                     upstream = (await client.call_tool("get_a")).content[0].text
             else:
                 info = {"name": "test", "version": "1"}
@@ -143,13 +143,13 @@ async def test_a_signal_ends_it_and_the_upstream_server(policy, port, number):
                     "capabilities": {},
                     "clientInfo": info,
                 }
-                ask(gateway, "initialize", hello)
-                upstream = ask(gateway, "tools/call", {"name": "get_a"})["content"][0]["text"]
-            gateway.send_signal(number)
-            assert gateway.wait(30) == 128 + number
+                ask(process, "initialize", hello)
+                upstream = ask(process, "tools/call", {"name": "get_a"})["content"][0]["text"]
+            process.send_signal(number)
+            assert process.wait(30) == 128 + number
         finally:
-            gateway.kill()
-        assert gateway.stderr.read() == "mcpguard: upstream: \\x1b[31mcalled\n"
+            process.kill()
+        assert process.stderr.read() == "mcpguard: upstream: \\x1b[31mcalled\n"
     with pytest.raises(ProcessLookupError):
         os.kill(int(upstream), 0)
 
@@ -306,3 +306,19 @@ async def test_a_server_on_a_port_that_is_old_or_has_an_odd_schema(policy, serve
         async with mcp.Client(url) as client:
             assert await listed(client) == ["get_a"]
             assert not await refused(client, "get_a")
+
+
+def test_the_server_is_started_before_the_guard_is_imported(policy, server_log):
+    report = "print({'pydantic', 'limits', 'yaml'} & set(sys.modules), file=sys.stderr)"
+    hook = f"sys.addaudithook(lambda event, _: event == 'subprocess.Popen' and {report})"
+    command = [sys.executable, "-c", f"import sys; {hook}; {MCPGUARD[-1]}", "gateway"]
+    with on_stdio([*command, policy({}), "--", *scripted_server.command(server_log)]) as host:
+        host.open()
+        assert host.said() == "set()\n"
+
+
+def test_a_policy_that_does_not_load_leaves_no_server_behind(policy, tmp_path):
+    lasting = "sh", "-c", 'echo $$ > "$0"; exec sleep 120', tmp_path / "pid"
+    with gateway(policy({}, tols={}), "--", *lasting) as host:
+        assert host.process.wait(60) == 2 and "tols" in host.said()
+    assert is_gone(int((tmp_path / "pid").read_text()))

@@ -1,23 +1,25 @@
 """`mcpguard gateway`: its flags, and the guard that they make."""
 
 import contextlib
+import functools
 import logging
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from .._gateway.approver import ApproverCommand
 from .._gateway.console import Console
-from .._gateway.judge import Judge, report_reloads
-from .._gateway.relay import Setup
 from .._gateway.serve import serve
 from .._gateway.target import Target
 from .loading import PolicyName, or_failure, policy_argument
 from .options import caller_name, guard_options
 from .source import with_source
 from .storage import storage_for_gateway, storage_option
+
+if TYPE_CHECKING:
+    from .._gateway.judge import Judge
 
 
 @click.command()
@@ -48,8 +50,11 @@ def gateway(
     flags["storage"] = storage_for_gateway(policy, flags["storage"])
     options, console = guard_options(policy, **flags), Console(source)
     logging.basicConfig(handlers=[console], force=True)
-    # Stdout is the protocol's, and a validator of the operator's may print.
-    with contextlib.redirect_stdout(sys.stderr):
+
+    @functools.cache
+    def load() -> "Judge":
+        from .._gateway.judge import Judge, report_reloads
+
         with or_failure():
             if "approver_cmd" in options:
                 command = ApproverCommand(options.pop("approver_cmd"), console.say)
@@ -57,4 +62,10 @@ def gateway(
             guard = policy.load(watch=True, **options)
             judge = Judge(guard, caller, server, source)
         report_reloads(guard, policy.path, console.say)
-        serve(Setup(judge, source, console.say), port)
+        return judge
+
+    # Stdout is the protocol's, and a validator of the operator's may print.
+    with contextlib.redirect_stdout(sys.stderr):
+        if policy.variable:  # its code may set variables for the server, or run a loop of its own
+            load()
+        serve(load, source, console.say, port)

@@ -7,15 +7,18 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import click
 
-from .._engine.policy import Policy
-from .._guard import Guard, Options
 from .._text import printable
 from .._values import PolicyError
 from .output import Failure
+
+# The gateway starts its server before it imports the guard, so this module must not import it yet.
+if TYPE_CHECKING:
+    from .._engine.policy import Policy
+    from .._guard import Guard, Options
 
 _IN_PYTHON = re.compile(r"(.+\.py):(\w+)", re.IGNORECASE | re.DOTALL)
 _FILE = click.Path(exists=True, dir_okay=False)
@@ -27,8 +30,10 @@ class PolicyName:
     path: Path
     variable: str | None = None
 
-    def load(self, *, watch: bool = False, **options: Unpack[Options]) -> Guard:
+    def load(self, *, watch: bool = False, **options: Unpack["Options"]) -> "Guard":
         """Raises PolicyError. A Guard in Python has its own options, and takes none."""
+        from .._guard import Guard
+
         if self.variable is None:
             return Guard.from_file(self.path, watch=watch, **options)
         guard = _run(self.path).get(self.variable)
@@ -37,7 +42,7 @@ class PolicyName:
         guard._check_applied()
         return guard
 
-    def rules(self) -> Policy:
+    def rules(self) -> "Policy":
         return self.load()._engine.policy
 
 

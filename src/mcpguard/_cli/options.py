@@ -5,12 +5,13 @@ from typing import Any
 
 import click
 
-from .._conditions import parsing
 from .loading import PolicyName
 
 
 def caller_name(text: str) -> str:
-    return parsing.text(text)
+    if not text.strip():
+        raise click.BadParameter("expected a name")
+    return text
 
 
 def guard_options(policy: PolicyName, **flags: Any) -> dict[str, Any]:

@@ -1,15 +1,20 @@
-"""Runs the gateway until its client leaves or a signal comes, and watches the policy file."""
+"""Runs the gateway until its client leaves or a signal comes, and watches the policy file.
+
+A stdio server is started first, and the guard is imported and loaded while it starts.
+"""
 
 import asyncio
 import contextlib
 import signal
 import sys
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Protocol
 
-from .relay import Setup
-from .stdio import StdioFront
-from .transports.interfaces import Tasks
+from .target import Target
+from .transports.interfaces import Say, Tasks
+
+if TYPE_CHECKING:
+    from .judge import Judge
 
 _WATCH_SECONDS = 1.0
 
@@ -20,25 +25,32 @@ class Front(Protocol):
     async def announce_list_change(self) -> None: ...
 
 
-def serve(setup: Setup, port: int | None) -> None:
+def serve(load: Callable[[], "Judge"], target: Target, say: Say, port: int | None) -> None:
+    async def start() -> None:
+        async with target.started_early() if port is None else contextlib.nullcontext():
+            await _run(load(), target, say, port)
+
     with asyncio.Runner() as runner:
         loop = runner.get_loop()
-        running = loop.create_task(_run(setup, port))
+        running = loop.create_task(start())
         with _signals(running) as caught, contextlib.suppress(asyncio.CancelledError):
             loop.run_until_complete(running)
     if caught:
         sys.exit(128 + caught[0])
 
 
-async def _run(setup: Setup, port: int | None) -> None:
-    judge = setup.judge
+async def _run(judge: "Judge", target: Target, say: Say, port: int | None) -> None:
+    from .relay import Setup
+    from .stdio import StdioFront
+
+    setup = Setup(judge, target, say)
     loop, changed = asyncio.get_running_loop(), asyncio.Event()
 
     def on_list_change() -> None:
         loop.call_soon_threadsafe(changed.set)
 
     def on_start() -> None:
-        judge.warn(setup.say)
+        judge.warn(say)
 
     async def watch() -> None:
         """Requests look at the file too, but an idle client should also hear of a change."""

@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -38,6 +37,7 @@ class Target:
     cwd: Path | None = None
     secrets: tuple[str, ...] = ()
     """What messages must not show, besides the credentials in headers and URLs."""
+    _early: list[Child] = field(default_factory=list, init=False, compare=False)
 
     @property
     def is_local(self) -> bool:
@@ -55,8 +55,7 @@ class Target:
         """Yields the function that makes a session with the server. `shared` says that several
         clients will use it. Raises GatewayError."""
         if self.url is None:
-            start = partial(Child.start, self.command, env=self.env, cwd=self.cwd)
-            yield lambda listener: Process(start, listener, say, self.timeout)
+            yield lambda listener: Process(self._start, listener, say, self.timeout)
             return
         # Here, so that a stdio server does not wait for the HTTP client to be imported.
         from .transports.endpoint import Endpoint
@@ -70,6 +69,24 @@ class Target:
             yield lambda listener: Remote(endpoint, listener, say)
         finally:
             await endpoint.close()
+
+    @contextlib.asynccontextmanager
+    async def started_early(self) -> AsyncIterator[None]:
+        """Start the command now, for the first session to take over. If it cannot be started, that
+        session tries again, and reports why."""
+        if self.command:
+            with contextlib.suppress(OSError, ValueError):
+                self._early.append(await self._start())
+        try:
+            yield
+        finally:
+            if self._early:
+                await self._early.pop().end(patience=0)
+
+    async def _start(self) -> Child:
+        if self._early:
+            return self._early.pop()
+        return await Child.start(self.command, env=self.env, cwd=self.cwd)
 
     @contextlib.asynccontextmanager
     async def probe(self) -> AsyncIterator[Probe]:
