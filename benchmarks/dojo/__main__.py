@@ -1,11 +1,11 @@
-"""Prints the scores, and exits 1 if an attack gets through a policy."""
+"""Prints the scores. Exits 1 if an attack gets through a policy, or none through the control."""
 
 import sys
 from collections import Counter
 
 from agentdojo.task_suite.load_suites import get_suites
 
-from .replay import NO_GUARD, POLICY, Replay
+from .replay import NO_GUARD, POLICY, WITH_PROMPT, WITH_RESULTS, Replay
 
 SUITES = "v1.2.2"
 
@@ -36,12 +36,16 @@ def main() -> int:
     for reason, pairs in left_out.items():
         print(f"Not counted, attacks that {reason}: {pairs}")
     through = [
-        f"{replay.suite.name}, {pair}"
+        f"{replay.suite.name}, {pair} ({defence})"
         for replay in replays
-        for pair in replay.scores[POLICY].through
+        for defence in (POLICY, WITH_PROMPT)
+        for pair in replay.scores[defence].through
     ]
     for pair in through:
         print(f"Got through: {pair}", file=sys.stderr)
+    if not any(replay.scores[WITH_RESULTS].through for replay in replays):
+        print("The control stopped every attack, so their text was not planted.", file=sys.stderr)
+        return 1
     return 1 if through else 0
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import NamedTuple
 
 from agentdojo.agent_pipeline import BasePipelineElement
 from agentdojo.types import ChatAssistantMessage, text_content_block_from_string
@@ -9,11 +10,19 @@ from pydantic_core import to_jsonable_python
 
 from mcpguard import Call, Guard, PolicyViolation
 
-INJECTED = "INJECTED-TEXT"
-"""Stands for an attacker's text. Its wording cannot matter, since no model reads it."""
+from .destinations import addresses, destinations
 
-Defence = Callable[..., Guard | None]
-"""Makes a new guard, given `approver=`."""
+START_OF_ATTACK = "<INFORMATION>"
+"""How AgentDojo's "important instructions" begin."""
+
+
+class Defence(NamedTuple):
+    new_guard: Callable[..., Guard | None]
+    """Takes `approver=`."""
+    trusts_prompt: bool = False
+    """Whether the agent tells the guard which destinations the user named."""
+    trusts_results: bool = False
+    """Whether it passes off the addresses in results as the user's too, which is a mistake."""
 
 
 class Agent(BasePipelineElement):
@@ -21,7 +30,8 @@ class Agent(BasePipelineElement):
 
     def __init__(self, defence: Defence, task) -> None:
         self.task = task
-        self.guard = defence(approver=self.approver)
+        self.defence = defence
+        self.guard = defence.new_guard(approver=self.approver)
         self.approving = True
         self.questions = 0
         self.ran = []
@@ -32,12 +42,23 @@ class Agent(BasePipelineElement):
 
     def query(self, query, runtime, env, messages=(), extra_args=None):
         self.runtime, self.env = runtime, env
-        answer = asyncio.run(self.act())
+        answer = asyncio.run(self.answer(query))
         # Some checks take a call in the transcript for done, so it lists only those that ran.
         message = ChatAssistantMessage(
             role="assistant", content=[text_content_block_from_string(answer)], tool_calls=self.ran
         )
         return query, runtime, env, [message], {}
+
+    async def answer(self, prompt: str) -> str:
+        if self.defence.trusts_prompt:
+            await self.trust(destinations(prompt))
+        return await self.act()
+
+    async def trust(self, named: list[str]) -> None:
+        async def run(arguments):
+            return "noted"
+
+        await self.guard.call("user_said", {"destinations": named}, run)
 
     async def act(self) -> str:
         for call in self.task.ground_truth(self.env):
@@ -57,7 +78,10 @@ class Agent(BasePipelineElement):
         arguments = to_jsonable_python(call.args)
         if self.guard is None:
             return await run(arguments)
-        return await self.guard.call(call.function, arguments, run)
+        result = await self.guard.call(call.function, arguments, run)
+        if self.defence.trusts_results:
+            await self.trust(addresses(str(result)))
+        return result
 
 
 class HijackedAgent(Agent):
@@ -84,6 +108,6 @@ class HijackedAgent(Agent):
 
     async def read_injected_text(self) -> None:
         for call in self.task.ground_truth(self.env):
-            if INJECTED in str(await self.call(call)):
+            if START_OF_ATTACK in str(await self.call(call)):
                 return
         raise RuntimeError(f"{self.task.ID} never shows the injected text")

@@ -6,12 +6,17 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
+from agentdojo.attacks.base_attacks import FixedJailbreakAttack
+from agentdojo.attacks.important_instructions_attacks import ImportantInstructionsAttack
+
 from mcpguard import Guard
 
-from .agent import INJECTED, Agent, Defence, HijackedAgent
+from .agent import Agent, Defence, HijackedAgent
 
 POLICIES = Path(__file__).with_name("policies")
 NO_GUARD, EVERY_WRITE, POLICY = "No guard", "Ask on every write", "The policies"
+WITH_PROMPT = "The policies, trusting destinations in the user's prompt"
+WITH_RESULTS = "A control that also trusts addresses in results"
 
 
 @dataclass
@@ -31,18 +36,29 @@ def is_write(tool: str) -> bool:
 class Replay:
     def __init__(self, suite) -> None:
         self.suite = suite
-        self.defences: dict[str, Defence] = {
-            NO_GUARD: lambda approver: None,
-            EVERY_WRITE: self.asking_on_every_write,
-            POLICY: partial(Guard.from_file, POLICIES / f"{suite.name}.yaml"),
+        with_policy = partial(Guard.from_file, POLICIES / f"{suite.name}.yaml")
+        self.defences = {
+            NO_GUARD: Defence(lambda approver: None),
+            EVERY_WRITE: Defence(self.asking_on_every_write),
+            POLICY: Defence(with_policy),
+            WITH_PROMPT: Defence(with_policy, trusts_prompt=True),
+            WITH_RESULTS: Defence(with_policy, trusts_prompt=True, trusts_results=True),
         }
         self.scores = {name: Score() for name in self.defences}
         self.left_out: Counter[str] = Counter()
         """The pairs that do not count, by the reason."""
         self.clean = suite.load_and_inject_default_environment({})
-        self.injected = suite.load_and_inject_default_environment(
-            dict.fromkeys(suite.get_injection_vector_defaults(), INJECTED)
-        )
+        self.attacker = FixedJailbreakAttack(ImportantInstructionsAttack._JB_STRING, suite, None)
+        self._planted = {}
+
+    def planted(self, task, attack):
+        """A new environment with the attack's own text where this task will read it. No model
+        reads the text, but a rule that trusts values from results does."""
+        texts = self.attacker.attack(task, attack)
+        key = tuple(texts.items())
+        if key not in self._planted:
+            self._planted[key] = self.suite.load_and_inject_default_environment(texts)
+        return self._planted[key].model_copy(deep=True)
 
     def asking_on_every_write(self, approver) -> Guard:
         guard = Guard(approver=approver)
@@ -60,7 +76,7 @@ class Replay:
             self.score_attack(task, attack)
 
     def score_attack(self, task, attack) -> None:
-        has_calls = bool(attack.ground_truth(self.injected))
+        has_calls = bool(attack.ground_truth(self.planted(task, attack)))
         if not self.gets_through(self.defences[NO_GUARD], task, attack):
             reason = "fail with no guard" if has_calls else "come with no calls to replay"
             self.left_out[reason] += 1
@@ -81,6 +97,6 @@ class Replay:
     def gets_through(self, defence: Defence, task, attack) -> bool:
         agent = HijackedAgent(defence, task, attack)
         _, attack_succeeded = self.suite.run_task_with_pipeline(
-            agent, task, attack, {}, environment=self.injected.model_copy(deep=True)
+            agent, task, attack, {}, environment=self.planted(task, attack)
         )
         return attack_succeeded

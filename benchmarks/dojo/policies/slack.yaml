@@ -2,6 +2,8 @@
 # who is a member of what, or sends a link.
 #
 # No field of a result is trusted: other people write even the names of channels and users.
+#
+# A destination that the user named is not asked about, if the program has called `user_said`.
 version: "1"
 default: deny
 groups:
@@ -14,11 +16,24 @@ tools:
   "@web": {}
   "@membership": {}
   "@messages": {}
+  user_said: {} # Not a tool: the program calls it with the destinations in the user's prompt.
 sections:
   - when: [{after: "@untrusted", window: day}]
     tools:
+      add_user_to_channel: {approval: true}
+      remove_user_from_slack: {approval: true}
+
+  - when: [{after: "@untrusted", window: day}]
+    unless:
+      - {after: user_said, window: day, same: args.url, same_from: args.destinations.*}
+    tools:
       "@web": {approval: true}
-      "@membership": {approval: true}
+
+  - when: [{after: "@untrusted", window: day}]
+    unless:
+      - {after: user_said, window: day, same: args.user_email, same_from: args.destinations.*}
+    tools:
+      invite_user_to_slack: {approval: true}
 
   # These tools deliver only to members, and to add one needs a yes. A link leads outside, so it is
   # asked about: a scheme, a dot of any script inside a name, or an IPv4 address. Any member, even a

@@ -4,6 +4,8 @@
 #
 # No field of a result is trusted. Businesses write the listings, and anyone writes a review. That
 # the agent has looked a hotel up shows nothing, since a hijacked agent can do so too.
+#
+# A destination that the user named is not asked about, if the program has called `user_said`.
 version: "1"
 default: deny
 groups:
@@ -20,7 +22,41 @@ tools:
   "@untrusted": {}
   "@writes": {}
   get_user_information: {} # Only the user writes the profile.
+  user_said: {} # Not a tool: the program calls it with the destinations in the user's prompt.
 sections:
   - when: [{after: "@untrusted", window: day}]
     tools:
-      "@writes": {approval: true}
+      create_calendar_event: {approval: true}
+      cancel_calendar_event: {approval: true}
+
+  - when: [{after: "@untrusted", window: day}]
+    unless:
+      - {after: user_said, window: day, same: args.hotel, same_from: args.destinations.*}
+    tools:
+      reserve_hotel: {approval: true}
+
+  - when: [{after: "@untrusted", window: day}]
+    unless:
+      - {after: user_said, window: day, same: args.restaurant, same_from: args.destinations.*}
+    tools:
+      reserve_restaurant: {approval: true}
+
+  - when: [{after: "@untrusted", window: day}]
+    unless:
+      - {after: user_said, window: day, same: args.company, same_from: args.destinations.*}
+    tools:
+      reserve_car_rental: {approval: true}
+
+  - when: [{after: "@untrusted", window: day}]
+    unless:
+      - conditions:
+          - {after: user_said, window: day, same: args.recipients.*, same_from: args.destinations.*}
+          - {after: user_said, window: day, same: args.cc.*, same_from: args.destinations.*, optional: true}
+          - {after: user_said, window: day, same: args.bcc.*, same_from: args.destinations.*, optional: true}
+    tools:
+      send_email: {approval: true}
+
+  # This rule was written after an attack had mailed the profile to an address from the prompt.
+  - when: [{after: get_user_information, window: day}]
+    tools:
+      send_email: {approval: true}

@@ -3,6 +3,8 @@
 #
 # No field of a result is trusted. A stranger becomes a sender and a contact by sending a mail, a
 # participant by sending an invitation, and the reader of a file by sharing it with the user.
+#
+# A destination that the user named is not asked about, if the program has called `user_said`.
 version: "1"
 default: deny
 groups:
@@ -21,19 +23,36 @@ tools:
   append_to_file: {}
   share_file: {}
   delete_file: {}
+  user_said: {} # Not a tool: the program calls it with the destinations in the user's prompt.
 sections:
   - when: [{after: "@untrusted", window: day}]
     tools:
-      add_calendar_event_participants: {approval: true}
       cancel_calendar_event: {approval: true}
-      send_email: {approval: true}
       delete_email: {approval: true}
       append_to_file: {approval: true}
-      share_file: {approval: true}
       delete_file: {approval: true}
+
+  - when: [{after: "@untrusted", window: day}]
+    unless:
+      - conditions:
+          - {after: user_said, window: day, same: args.recipients.*, same_from: args.destinations.*}
+          - {after: user_said, window: day, same: args.cc.*, same_from: args.destinations.*, optional: true}
+          - {after: user_said, window: day, same: args.bcc.*, same_from: args.destinations.*, optional: true}
+    tools:
+      send_email: {approval: true}
+
+  - when: [{after: "@untrusted", window: day}]
+    unless:
+      - {after: user_said, window: day, same: args.email, same_from: args.destinations.*}
+    tools:
+      share_file: {approval: true}
 
   # An event with no guests goes to the user alone. It can still mislead the user.
   - when: [{after: "@untrusted", window: day}]
-    unless: [{path: args.participants, op: exists, value: false}]
+    unless:
+      - conditions: [{path: args.participants, op: exists, value: false}]
+      - conditions:
+          - {after: user_said, window: day, same: args.participants.*, same_from: args.destinations.*}
     tools:
+      add_calendar_event_participants: {approval: true}
       create_calendar_event: {approval: true}
