@@ -42,6 +42,7 @@ Operator = Literal[
     "exists",
     "within",
     "host_in",
+    "command_in",
 ]
 Predicate = Callable[[Call], bool | Awaitable[bool]]
 ResultPredicate = Callable[[Call, Result], bool | Awaitable[bool]]

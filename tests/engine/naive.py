@@ -7,6 +7,7 @@ A condition is read with the quantifier `all` where it widens, and `any` where i
 
 import math
 import re
+import shlex
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -52,6 +53,22 @@ class Rule(NamedTuple):
     verb: str
     terms: object = None
     section: Section | None = None
+
+
+def runs_only(x, entries):
+    """For words with no quotes. Real shells are the model for the rest of the language."""
+    is_line = isinstance(x, str)
+    commands = (
+        [part.split(" ") for part in re.split(r" *(?:&&|\|\||;|\|) *", x)] if is_line else [x]
+    )
+
+    def fits(words, entry):
+        return words == entry or (entry[-1] == "*" and words[: len(entry) - 1] == entry[:-1])
+
+    return all(
+        all(word.isalnum() for word in words) and any(fits(words, shlex.split(e)) for e in entries)
+        for words in commands
+    )
 
 
 OPERATORS = {
@@ -189,6 +206,9 @@ def holds(condition, call, quantifier):
             return (x is not None) == value
         if x is None:
             return optional if quantifier is all else op in ("neq", "not_in") and not optional
+        if op == "command_in":
+            need(all(kind(word) == "str" for word in (x if isinstance(x, list) else [x])))
+            return runs_only(x, value)
         wanted = kind(value[0] if op in ("in", "not_in", "between") else value)
         if op == "contains" and isinstance(x, list):
             need(all(kind(item) == wanted for item in x))

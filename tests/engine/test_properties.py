@@ -38,6 +38,8 @@ ODD = [
     "2",
     "02",
     "a\n",
+    "a 2 && b",
+    "a; b 2",
     [],
     [None],
     ["a"],
@@ -93,6 +95,7 @@ def conditions_of(*kinds, sure=False):
 
 CONDITIONS = conditions_of(ON_ARGUMENTS, ON_THE_CALLER, ON_THE_CALL)
 WITH_SERVER = conditions_of(ON_ARGUMENTS, ON_THE_CALLER, ON_THE_CALLER + ON_THE_SERVER, ON_THE_CALL)
+ONLY_PERMITTING = conditions_of([(paths, "command_in", ["a *", "b"], None) for paths in PATHS])
 SURE = conditions_of(ON_THE_CALLER + ON_THE_SERVER, ON_THE_CALL, sure=True)
 
 
@@ -119,7 +122,7 @@ limits = st.builds(
 def restrictions(most, conditions=CONDITIONS):
     """Any rule but allow. Only a file can hold more than one condition in a rule."""
     written = {
-        "require": st.lists(conditions, min_size=1, max_size=most),
+        "require": st.lists(st.one_of(conditions, ONLY_PERMITTING), min_size=1, max_size=most),
         "deny_if": st.lists(conditions, min_size=most == 1, max_size=most),
         "require_approval": st.lists(conditions, max_size=most - 1),
     }

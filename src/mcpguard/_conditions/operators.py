@@ -152,6 +152,8 @@ class Operator(NamedTuple):
     build: Build
     demand: str
     """What `require` tells the model. It never lists forbidden values: one is the argument's."""
+    may_restrict: bool = True
+    """False if it can only list what is permitted."""
 
 
 OPERATORS = {
@@ -169,4 +171,9 @@ OPERATORS = {
     "exists": Operator(exists, "be present"),
     "within": Operator(_loaded_on_use(".folders", "within"), "be inside {}"),
     "host_in": Operator(_loaded_on_use(".hosts", "host_in"), "be a URL whose host is in {}"),
+    "command_in": Operator(
+        _loaded_on_use(".commands", "command_in"),
+        "run only the commands {}, with no variables, substitution, globs or redirection",
+        may_restrict=False,
+    ),
 }
