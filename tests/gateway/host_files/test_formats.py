@@ -49,6 +49,7 @@ def test_a_variable_may_be_a_number_or_be_removed(run, sample, started):
 SAVED_AS = {
     "it is": lambda content: content,
     "Windows does": lambda content: codecs.BOM_UTF8 + content.replace(b"\n", b"\r\n"),
+    "with trailing spaces": lambda content: content.replace(b"\n", b"  \n"),
     "with mixed line endings": lambda content: content.replace(b"\n", b"\r\n").replace(
         b"\r", b"", 1
     ),

@@ -106,12 +106,11 @@ class _Document:
             yield _Edit(comma.end() - 1, comma.end())
         elif comma:
             end = comma.end()
-        end = _end_of(_SPACES, self._text, end)
-        line = self._text.rfind("\n", 0, start)
-        is_alone = self._text[line:start].isspace() and self._text[end] in "\r\n"
-        if is_alone:
-            start = line - self._text.endswith("\r", 0, line)
-        yield _Edit(start, end)
+        line, after = self._text.rfind("\n", 0, start), _end_of(_SPACES, self._text, end)
+        if self._text[line:start].isspace() and self._text[after] in "\r\n":
+            yield _Edit(line - self._text.endswith("\r", 0, line), end)
+        else:
+            yield _Edit(start, after)
 
     def _removal(self, value: _Value, members: dict[str, _Value]) -> _Edit | None:
         """Remove a whole member, unless it is the first or a comment would go with it."""
