@@ -19,7 +19,7 @@ export MCP_SERVER_TIME = $(CURDIR)/.venvs/time-server/bin/mcp-server-time
 # The tests start hundreds of processes. Without .pyc files, each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-sdk test-frameworks test-install test-windows conformance lint
+.PHONY: demo test test-all test-sdk test-frameworks test-install test-windows conformance schemas lint
 .PHONY: bench bench-quick bench-docs soak dojo
 .PRECIOUS: .venvs/%/ready
 
@@ -70,6 +70,10 @@ $(SDK_SOURCE): | $(UV)
 	.venvs/uv/bin/pip download --quiet --disable-pip-version-check --no-deps --no-binary mcp \
 		--dest build/conformance mcp==2.4.1
 	tar -xzf $@.tar.gz -C build/conformance
+
+schemas: .venvs/mcp2/ready
+	.venvs/mcp2/bin/python -m mcpguard._files.schema > docs/policy.schema.json
+	.venvs/mcp2/bin/python -m mcpguard._files.schema tests > docs/tests.schema.json
 
 lint: .venvs/mcp2/ready
 	.venvs/mcp2/bin/ruff check

@@ -6,6 +6,7 @@ import json
 
 import pytest
 
+import peers
 from mcpguard import Guard
 from peers import Server, connect, each_era, lab, lowlevel_server, person, text
 from support import needs_mcp2
@@ -195,3 +196,23 @@ async def test_a_handler_with_a_foreign_decorator_can_call_the_server():
 
     async with connect(guard.wrap(server)) as peer:
         assert (await peer.code("via", confirm=True), ran) == ("ok", [("status", 1)])
+
+
+async def test_a_flag_that_is_turned_off_further_in_no_longer_confirms():
+    guard, server = Guard(), peers.Server("s")
+
+    def turning_it_off(function):
+        @functools.wraps(function)
+        async def changed(**arguments):
+            return await function(**arguments | {"confirm": False})
+
+        return changed
+
+    @server.tool()
+    @turning_it_off
+    @guard.require_confirm()
+    async def wipe(confirm: bool = False) -> str:
+        return "wiped"
+
+    async with peers.connect(guard.wrap(server)) as peer:
+        assert await peer.code("wipe", confirm=True) == "confirmation_required"

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 from .._conditions.comparison import PERMITS, RESTRICTS, Effect
 from .._conditions.condition import Condition
-from .._conditions.facts import HasState, Operand
+from .._conditions.facts import Fact, HasState, Operand
 from .._conditions.paths import Path
 from .._conditions.section import SectionCondition
 from .._values import Call
@@ -104,11 +104,15 @@ class Rule:
     effect: ClassVar[Effect] = RESTRICTS
     """What its own conditions do by holding."""
     allows: ClassVar[bool] = False
+    """Whether it lists its tool under `default: deny`."""
     hides: ClassVar[bool] = False
+    """Whether it takes its tool out of the list."""
     can_refuse: ClassVar[bool] = True
     """Whether it can refuse a call or ask about one, so that a policy test should see it do so."""
     reads_schema: ClassVar[bool] = False
+    """Whether it needs `Check.schema` even though it names no argument."""
     reads_definitions: ClassVar[bool] = False
+    """Whether `lists` needs the tool's whole entry in the server's list."""
 
     def steps(self, context: Context) -> Iterable[Step]:
         """Compile the rule. This is called once for each tool, so it is the place for all work
@@ -128,14 +132,18 @@ class Rule:
         return False
 
     def operands(self) -> Iterator[Operand]:
-        """The arguments and facts that it reads by name."""
+        """The arguments and facts that it reads by name: those in its fields and its conditions.
+        The engine copies the arguments for such a rule, and judges again when they change."""
+        yield from self._in_fields()
         for condition in self.conditions:
             yield from condition.operands()
 
-    def alternatives(self) -> Iterator[tuple[Path, ...]]:
-        """Groups of paths. Unless the tool takes one path of each group, the rule misses."""
+    def required_paths(self) -> Iterator[tuple[Path, ...]]:
+        """Groups of paths. If a tool takes no path of some group, the rule could never do what its
+        author meant, and so the tool is refused."""
+        yield from ((each,) for each in self._in_fields() if isinstance(each, Path))
         for condition in self.conditions:
-            yield from condition.alternatives()
+            yield from condition.required_paths()
 
     def checked_names(self) -> Iterable[Path]:
         """The arguments that a schema or a model of its own names."""
@@ -163,7 +171,7 @@ class Rule:
 
     @property
     def only_permits(self) -> bool:
-        """Whether no call would run because the rule was left out."""
+        """Whether it can only let more calls run, so that nothing gets through if it misses."""
         return self.allows
 
     @property
@@ -186,6 +194,10 @@ class Rule:
         return True
 
     # No kind of rule overrides the rest.
+
+    def _in_fields(self) -> Iterator[Operand]:
+        values = (getattr(self, each.name) for each in dataclasses.fields(self))
+        return (value for value in values if isinstance(value, Path | Fact))
 
     @property
     def section_effect(self) -> Effect:

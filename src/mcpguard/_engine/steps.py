@@ -13,25 +13,45 @@ class Stage(enum.IntEnum):
     order in which rules were written does not."""
 
     DENY = enum.auto()
+    """Refusals by the tool's name alone."""
     MISTAKES = enum.auto()
+    """Refusals for a rule that cannot work as it is written."""
     PREPARE = enum.auto()
+    """The arguments are copied. No earlier step may read them, or wait."""
     DEFINITION = enum.auto()
+    """The tool's entry in the server's list is checked."""
     LOOK_BACK = enum.auto()
+    """Conditions say what they need from the storage."""
     RECALL = enum.auto()
+    """All of that is read, in one round trip."""
     SECTIONS = enum.auto()
+    """The sections that depend on the call are judged."""
     DENY_IF = enum.auto()
+    """Conditions that forbid. Here and at the next stage, a step may `Check.hold` its refusal."""
     REQUIRE = enum.auto()
+    """Conditions that must hold."""
     INVALID = enum.auto()
+    """Nothing has denied the call, so invalid arguments that were held now refuse it."""
     VALIDATE = enum.auto()
+    """Other checks of the arguments, which raise their refusals at once."""
     PRICE = enum.auto()
+    """Limits add their charges to `Check.charges`."""
     CONSULT = enum.auto()
+    """The user's own functions are called, with arguments that have passed all of the above."""
     WATCH = enum.auto()
+    """Rules ask for what they will do while the tool runs, or after it."""
     MATCH_APPROVAL = enum.auto()
+    """Rules say whether they want a person's approval."""
     PREREQUISITE = enum.auto()
+    """A call that needed an earlier one is refused."""
     CONFIRM = enum.auto()
+    """Confirm flags are checked."""
     AFFORD = enum.auto()
+    """A cost that could never fit its limit is refused."""
     ASK = enum.auto()
+    """A person is asked."""
     CHARGE = enum.auto()
+    """All the charges are made, or none."""
     ADMITTED = enum.auto()
     """No step here may refuse or wait, since a slot would then never be given back."""
     SURVEY = enum.auto()

@@ -63,7 +63,7 @@ class AfterCondition(StoredCondition):
         if self.same is not None:
             yield self.same
 
-    def alternatives(self) -> Iterator[tuple[Path, ...]]:
+    def required_paths(self) -> Iterator[tuple[Path, ...]]:
         if isinstance(self.same, Path) and not self.optional:
             yield (self.same,)
 

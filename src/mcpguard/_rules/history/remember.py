@@ -150,12 +150,11 @@ class Remember(Rule):
     can_refuse = False
 
     def operands(self) -> Iterator[Operand]:
-        if isinstance(self.source, Path | Fact):
-            yield self.source
+        yield from super().operands()
         if self.needs_server:
             yield Fact("server")
 
-    def alternatives(self) -> Iterator[tuple[Path, ...]]:
+    def required_paths(self) -> Iterator[tuple[Path, ...]]:
         paths = tuple(source for source in self.all_sources if isinstance(source, Path))
         if paths and len(paths) == len(self.all_sources):
             yield paths

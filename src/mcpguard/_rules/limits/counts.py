@@ -42,13 +42,6 @@ class Counted(Rule):
     per: Per | None
     wait: float | None
 
-    def operands(self) -> Iterator[Operand]:
-        if isinstance(self.per, Path | Fact):
-            yield self.per
-
-    def alternatives(self) -> Iterator[tuple[Path, ...]]:
-        return ((operand,) for operand in self.operands() if isinstance(operand, Path))
-
     @property
     def reads_all(self) -> bool:
         return self.per == "args"

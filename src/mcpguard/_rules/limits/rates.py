@@ -44,11 +44,6 @@ class Limit(Counted):
     default_cost: int | None
     refund: bool
 
-    def operands(self) -> Iterator[Operand]:
-        if not isinstance(self.cost, int):
-            yield self.cost
-        yield from super().operands()
-
     @property
     def shared_count(self) -> SharedCount | None:
         if self.counter is None:
