@@ -72,7 +72,3 @@ def broken(rule: str | None = None) -> Refusal:
 
 def redefined(rule: str | None = None) -> Refusal:
     return Refusal("definition_changed", "The server does not define it as it was reviewed", rule)
-
-
-def unidentified() -> Refusal:
-    return Refusal("guard_error", "The caller could not be identified")

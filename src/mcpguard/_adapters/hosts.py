@@ -12,7 +12,7 @@ import typing
 from typing import Annotated, Any
 from urllib.parse import quote
 
-from .._conditions.facts import Identity
+from .._conditions.facts import UNIDENTIFIED, Identity
 from .._values import Decision, PolicyViolation
 
 # Each host shows the model the message of its own error class, and masks any other.
@@ -48,7 +48,10 @@ def ambient_principal() -> str | None:
     """The same for a decorated handler or a background task, which is not given the request."""
     auth = sys.modules.get("mcp.server.auth.middleware.auth_context")
     if auth is None or (user := auth.auth_context_var.get()) is None:
-        return None
+        # FastMCP starts a task without its token if that has expired in the queue, or was lost.
+        tasks = sys.modules.get("fastmcp_tasks.context")
+        task = tasks and tasks.get_task_context()
+        return UNIDENTIFIED if task and task.task_scope is not None else None
     current = getattr(sys.modules.get("mcp.server.lowlevel.server"), "request_ctx", None)  # 1.x
     context = current and current.get(None)
     return (context and principal(context.request)) or _identity(user.access_token)

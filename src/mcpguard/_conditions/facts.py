@@ -32,6 +32,10 @@ class Identity(str):
     claims: Mapping[str, Any] | None = None
 
 
+UNIDENTIFIED = Identity(ANONYMOUS)
+"""Stands for a caller who has a name that cannot be told. The engine refuses its calls."""
+
+
 def identify(caller: object) -> str | None:
     """Turn what a program names a caller with into a name, or into None if it names nobody."""
     if isinstance(caller, str):

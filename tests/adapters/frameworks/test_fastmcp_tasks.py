@@ -2,9 +2,11 @@
 
 import pytest
 from fastmcp import Client, Context, FastMCP
+from fastmcp.server.auth.providers.jwt import StaticTokenVerifier
 from fastmcp.server.middleware import Middleware
 from fastmcp_tasks import TasksExtension
 
+import peers
 from mcpguard import Guard
 
 
@@ -119,3 +121,48 @@ async def test_a_decorator_judges_a_parents_task(guard):
     async with Client(mounting(guard.wrap(server))) as client:
         assert await said(client, "lab_reboot", vmid=200) == "done"
         assert "forbids" in await said(client, "lab_reboot", vmid=105)
+
+
+class Expiring(Middleware):
+    """Lets a call's token expire once the guard has admitted the call, and before it is queued."""
+
+    async def on_call_tool(self, context, call_next):
+        if request := context.fastmcp_context.request_context:
+            request.request.scope["user"].access_token.expires_at = 1
+        return await call_next(context)
+
+
+@pytest.mark.parametrize("way", ["the server", "a decorator", "authorize", "a wrapped client"])
+@pytest.mark.parametrize(
+    ("token", "expires", "code"),
+    [("intern", True, "guard_error"), ("intern", False, "denied"), ("ops", False, "allowed")],
+)
+async def test_a_task_whose_token_has_expired_is_not_anonymous(
+    guard, events, way, token, expires, code
+):
+    tokens = StaticTokenVerifier({token: {"client_id": token, "scopes": []}})
+    server, other = with_tasks(FastMCP("lab", auth=tokens)), FastMCP("other")
+    guard.when("caller.name", "eq", "client:intern").tools("delete").deny()
+
+    @server.tool
+    @other.tool
+    async def delete(vmid: int) -> None: ...
+
+    @server.tool(task=True)
+    async def batch(context: Context) -> None:
+        assert context.is_background_task
+        if way == "the server":
+            await server.call_tool("delete", {"vmid": 1})
+        elif way == "a decorator":
+            await guard.protect()(delete)(1)
+        elif way == "authorize":
+            await guard.authorize("delete")
+        else:
+            async with guard.wrap(Client(other)) as client:
+                await client.call_tool("delete", {"vmid": 1})
+
+    if expires:
+        server.add_middleware(Expiring())
+    async with peers.serve(guard.wrap(server)) as url, Client(url, auth=token) as client:
+        await client.call_tool("batch", raise_on_error=False)
+    assert [event["code"] for event in events if event["tool"] == "delete"] == [code]
