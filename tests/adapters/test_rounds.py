@@ -1,11 +1,14 @@
 """A tool that takes several rounds of its own."""
 
+import contextlib
+import time
+
 import anyio
 import pytest
 from mcp import types
 
 import peers
-from mcpguard import Guard
+from mcpguard import After, Guard
 from peers import code, each_side, guarded, person
 from support import needs_mcp2
 
@@ -122,3 +125,86 @@ async def test_a_round_that_is_abandoned_is_logged_once_when_it_lapses(side, clo
         with anyio.fail_after(10):
             await written.wait()
     assert [(event["code"], event["outcome"]) for event in events] == [("allowed", "cancelled")]
+
+
+@contextlib.asynccontextmanager
+async def workers(side, storage, clock, monkeypatch, rules):
+    """Two connections to a tool that asks once. In a shared storage each has a guard of its own,
+    as two processes do. Also gives the calls that have acted."""
+    acted = []
+
+    async def call(context, params):
+        if params.name == "ask" and params.request_state is None:
+            return types.InputRequiredResult(request_state="own")
+        acted.append(params.name)
+        return types.CallToolResult(content=[])
+
+    monkeypatch.setattr(time, "time", clock)
+    monkeypatch.setattr(time, "time_ns", lambda: round(clock() * 1e9))
+    async with contextlib.AsyncExitStack() as stack:
+        guards = [
+            Guard(storage=storage, clock=clock) for _ in range(1 if "memory" in storage else 2)
+        ]
+        for guard in guards:
+            rules(await stack.enter_async_context(guard))
+        servers = (
+            peers.LowLevelServer("s", on_call_tool=call, on_list_tools=listing) for _ in "ab"
+        )
+        connecting = map(guarded, (guards[0], guards[-1]), servers, (side, side))
+        yield *[await stack.enter_async_context(each) for each in connecting], acted
+
+
+in_one_process_or_two = pytest.mark.parametrize("storage", ["memory", "sqlite"], indirect=True)
+
+
+@in_one_process_or_two
+@pytest.mark.parametrize("verb", ["quota", "rate_limit"])
+@pytest.mark.parametrize(("late", "acting"), [(59, 4), (60, 0)])
+async def test_calls_that_are_held_between_rounds_cannot_all_act_at_once(
+    side, storage, clock, monkeypatch, verb, late, acting
+):
+    def rules(guard):
+        getattr(guard.tools("ask"), verb)(*(1, "minute") if verb == "quota" else ["1/minute"])
+
+    async with workers(side, storage, clock, monkeypatch, rules) as (first, second, acted):
+        states = []
+        for _ in range(5):
+            clock.advance(60)
+            states.append((await first.round("ask", {}))["requestState"])
+        clock.advance(late)
+        said = [code(await second.round("ask", {}, state)) for state in states]
+    assert said == ["ok" if number == acting else "rate_limited" for number in range(5)]
+    assert acted == ["ask"]
+
+
+@in_one_process_or_two
+@pytest.mark.parametrize(("late", "verdict"), [(59, "ok"), (60, "prerequisite_missing")])
+async def test_a_prerequisite_must_still_hold_in_the_last_round(
+    side, storage, clock, monkeypatch, late, verdict
+):
+    def rules(guard):
+        guard.tools("ask").require(After("backup", "minute"))
+
+    async with workers(side, storage, clock, monkeypatch, rules) as (first, second, _):
+        await first.round("backup", {})
+        state = (await first.round("ask", {}))["requestState"]
+        clock.advance(late)
+        assert code(await second.round("ask", {}, state)) == verdict
+
+
+@in_one_process_or_two
+@pytest.mark.parametrize(("late", "acting"), [(59, 2), (60, 0)])
+async def test_once_a_minute_by_history_holds_for_late_rounds_too(
+    side, storage, clock, monkeypatch, late, acting
+):
+    def rules(guard):
+        guard.tools("ask").deny_if(After("ask", "minute"))
+
+    async with workers(side, storage, clock, monkeypatch, rules) as (first, second, _):
+        states = []
+        for _ in range(3):
+            clock.advance(60)
+            states.append((await first.round("ask", {}))["requestState"])
+        clock.advance(late)
+        said = [code(await second.round("ask", {}, state)) for state in states]
+    assert said == ["ok" if number == acting else "denied" for number in range(3)]

@@ -80,3 +80,17 @@ def test_the_count_of_a_role_is_shown_for_its_caller_and_hinted_at_for_others(ru
     assert left(run("usage", path, *STORAGE, "--json", "--caller", "ann")) == [("reboot", 3, 3)]
     result = run("usage", path, *STORAGE, "--json")
     assert left(result) == [] and "--caller" in result.stderr
+
+
+def test_a_count_for_each_set_of_arguments_is_shown_only_for_a_call(run, policy):
+    path = policy({"reboot": {"limits": [{"max": 3, "window": "day", "per": "args"}]}})
+
+    async def spend():
+        async with Guard.from_file(path, storage=STORAGE[1]) as guard:
+            for _ in range(3):
+                assert await guard.authorize("reboot", {"vmid": 105}, caller="ann")
+
+    asyncio.run(spend())
+    usage = "usage", path, *STORAGE, "--name", "default", "--caller", "ann", "--json"
+    assert left(run(*usage)) == left(run(*usage, "reboot")) == []
+    assert left(run(*usage, "reboot", '{"vmid": 105}')) == [("reboot", 0, 3)]

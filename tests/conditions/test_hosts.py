@@ -94,3 +94,18 @@ async def test_in_a_file_with_one_host():
 )
 def test_a_value_that_is_no_host_is_an_error(value):
     assert "host_in" in error_of(guarded, "deny_if", "args.a", "host_in", value)
+
+
+@pytest.mark.parametrize("listed", ["127.0.0.0/8", "127.0.0.1", "::1", "localhost"])
+@pytest.mark.parametrize(
+    "host",
+    ["localhost", "LOCALHOST.", "app.localhost", "127.0.0.1", "127.8.8.8", "[::1]", "0.0.0.0"],
+)
+async def test_each_name_of_this_machine_stands_for_the_others_where_that_restricts(listed, host):
+    assert (await verdicts(f"http://{host}:8080/", [listed]))[1] == DENIED
+
+
+@pytest.mark.parametrize(("listed", "host"), [("127.0.0.1", "localhost"), ("localhost", "[::1]")])
+async def test_none_of_them_permits_another(listed, host):
+    assert await verdicts(f"http://{host}/", [listed]) == [INVALID, DENIED]
+    assert await verdicts("http://localhost.example/", [listed]) == [INVALID, OK]

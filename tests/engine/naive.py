@@ -1,7 +1,8 @@
 """The contract, as slowly and plainly as it can be put. It shares no code with the engine.
 
 A `call` is what paths lead into: {"args": ..., "caller": {"name": ...}, "server": ..., "time": ...}
-It also has "now", and "before": the `Admitted` calls so far.
+It also has "now", and "before": the `Admitted` calls so far, and "defaults" if the
+tool's schema has any.
 A condition is read with the quantifier `all` where it widens, and `any` where it narrows.
 """
 
@@ -99,14 +100,23 @@ def kind(x):
     return "number" if type(x) in (int, float) and math.isfinite(x) else type(x).__name__
 
 
-def values(x, steps):
-    if not steps or x is None:
-        return [] if steps else [x]
-    if isinstance(x, dict):
-        below = [v for key, v in x.items() if steps[0] in (key, "*") and v is not None]
-    else:
-        need(isinstance(below := x, list) and steps[0] == "*")
-    return [value for child in below for value in values(child, steps[1:])]
+def values(x, steps, in_element=False):
+    """None stands for an element that has no value there."""
+    if x is None:
+        return [None] if in_element else []
+    if not steps:
+        return [x]
+    if steps[0] != "*":
+        need(isinstance(x, dict))
+        return values(x.get(steps[0]), steps[1:], in_element)
+    need(isinstance(x, dict | list))
+    below = x if isinstance(x, list) else [v for v in x.values() if v is not None]
+    return [value for child in below for value in values(child, steps[1:], True)]
+
+
+def with_defaults(call):
+    sent = {name: value for name, value in call["args"].items() if value is not None}
+    return call | {"args": call.get("defaults", {}) | sent}
 
 
 def at(call, path, default=None):
@@ -218,16 +228,27 @@ def holds(condition, call, quantifier):
             return x == value
         return OPERATORS[op](x, value)
 
-    answers = []
-    for path in paths:
-        try:
-            found = values(call, path.split("."))
-            need(found or optional or op == "exists" or not is_fact(path))
-            answers += [one(x) for x in found]
-        except Unjudgeable:
-            need(is_fact(path))
-            answers.append(in_doubt)
-    return quantifier(answers or [one(None)])
+    def on(call):
+        if len(paths) > 1 and all("*" in path for path in paths):  # keys of the same elements
+            elements = zip(*(values(call, path.split(".")) for path in paths), strict=True)
+            found = [x for keys in elements for x in [k for k in keys if k is not None] or [None]]
+            return quantifier([one(x) for x in found or [None]])
+        answers = []
+        for path in paths:
+            try:
+                found = values(call, path.split("."))
+                need(found or optional or op == "exists" or not is_fact(path))
+                if not is_fact(path):  # the server reads JSON text in an argument of no type
+                    need(found != ["null"] and (op == "exists" or found != ['["a"]']))
+                answers += [one(x) for x in found]
+            except Unjudgeable:
+                need(is_fact(path))
+                answers.append(in_doubt)
+        return quantifier(answers or [one(None)])
+
+    if optional or op == "exists":
+        return on(call)
+    return quantifier([on(call), on(with_defaults(call))])
 
 
 def is_past_mending(condition, call):
@@ -290,6 +311,7 @@ def charge(rule, tool, call):
     cost, per = terms["cost"], None
     if isinstance(cost, str):
         need(kind(cost := at(call, cost, terms["default_cost"])) == "number" and cost >= 0)
+        cost = max(cost, at(with_defaults(call), terms["cost"], 0))
     if terms["per"]:
         need(kind(per := at(call, terms["per"])) in ("number", "str", "bool"))
         per = int(per) if isinstance(per, str) and per.isdigit() else per

@@ -19,15 +19,21 @@ from support import Clock
 
 TOOLS = ["vm_get", "vm_set", "ct_set"]
 TARGETS = [*TOOLS, "vm_*", "??_set", "*", None]
-SCHEMA = {"type": "object", "properties": {name: {} for name in "nslo"}}
+SCHEMA = {"type": "object", "properties": {name: {} for name in "nslod"}}
 PATHS = [["args.n"], ["args.s"], ["args.n", "args.o.n"], ["args.l.*"], ["args.o.*"], ["args.l"]]
+PATHS += [["args.d.*.n"], ["args.d.*.n", "args.d.*.m"]]
 COMPARISONS = [
     *((op, 2) for op in ("eq", "neq", "lt", "lte", "gt", "gte", "contains")),
     *((op, "a") for op in ("eq", "neq", "contains")),
     *((op, value) for op in ("in", "not_in") for value in ([1, 2], ["a", "b"])),
     *(("exists", True), ("exists", False), ("eq", True), ("between", [1, 2]), ("regex", "^a$")),
 ]
-TIDY = [{"n": n, "s": s, "l": [n, 2], "o": {"n": 1}} for n in (0, 1, 1.5, 2, 3) for s in "ab"]
+TIDY = [
+    {"n": n, "s": s, "l": [n, 2], "o": {"n": 1}, "d": [{"n": 2}, {key: n}]}
+    for n in (0, 1, 1.5, 2, 3)
+    for s in "ab"
+    for key in "nmx"
+]
 ODD = [
     None,
     True,
@@ -217,20 +223,20 @@ async def play(call, clock, calls, **call_options):
     return answers
 
 
-def verdicts(form, policy, calls, way=ways.authorize, audit=None, **call_options):
+def verdicts(form, policy, calls, way=ways.authorize, audit=None, schema=SCHEMA, **call_options):
     async def connected():
         guard = form(*policy, **options(clock := Clock()), audit=audit)
-        async with guard, way(guard, TOOLS, SCHEMA) as call:
+        async with guard, way(guard, TOOLS, schema) as call:
             return await play(call, clock, calls, **call_options)
 
     return asyncio.run(connected())
 
 
-def modelled(policy, calls, server=None):
+def modelled(policy, calls, server=None, defaults=None):
     history, now, expected = {}, Fraction(1000), []
     for pause, tool, caller, arguments in calls:
         now += Fraction(pause)
-        call = as_modelled(arguments, caller, server, now)
+        call = as_modelled(arguments, caller, server, now) | {"defaults": defaults or {}}
         expected.append(naive.decide(*policy, history, now, tool, call, caller == "ann"))
     return expected
 
@@ -256,6 +262,19 @@ def test_a_call_in_the_process_agrees_with_the_naive_model(way, policy, calls, a
 def test_a_call_on_the_wire_agrees_with_the_naive_model(way, policy, calls, audited):
     in_json = [call for call in calls if math.nan not in call[-1].values()]
     check_against_the_model(way, policy, in_json, audited)
+
+
+DEFAULTS = {"n": 2, "s": "a", "o": {"n": 3}}
+LEFT_TO_THE_SERVER = [{"n": None}, {"s": None}, {"o": None}, {"l": "null"}, {"l": '["a"]'}]
+
+
+@settings(max_examples=150)
+@given(policies(2, conditions_of(ON_ARGUMENTS)), calls, exactly(12, one_of(LEFT_TO_THE_SERVER)))
+def test_what_the_server_makes_of_a_call_agrees_with_the_naive_model(policy, calls, changes):
+    calls = [(*call[:-1], call[-1] | more) for call, more in zip(calls, changes, strict=True)]
+    arguments = SCHEMA["properties"] | {name: {"default": x} for name, x in DEFAULTS.items()}
+    said = verdicts(forms.in_file, policy, calls, schema=SCHEMA | {"properties": arguments})
+    assert said == modelled(policy, calls, defaults=DEFAULTS)
 
 
 @settings(max_examples=60)

@@ -306,3 +306,35 @@ async def test_what_a_mounted_servers_middleware_brings_holds_and_ends(guard):
             calls = ["WORK", "WORK", "HANG"]
             results = [await client.call_tool_mcp("act", {"do": do}) for do in calls]
     assert [peers.code(peers.wire(result)) for result in results] == ["ok", "ok", "timed_out"]
+
+
+@pytest.mark.parametrize("way", ["decorators", "call", "server"])
+async def test_a_thread_that_another_guard_has_given_up_keeps_its_slot(guard, jump, way):
+    inner, started, may_end = Guard(), threading.Event(), threading.Event()
+    guard.tools("act").max_in_flight(1)
+
+    @inner.time_limit(20)
+    def act() -> None:
+        started.set()
+        may_end.wait(60)
+
+    async with contextlib.AsyncExitStack() as stack:
+        stack.callback(may_end.set)
+        if way == "server":
+            server = peers.Server("s")
+            server.add_tool(act)
+            peer = await stack.enter_async_context(peers.connect(guard.wrap(server)))
+            call = peer.call("act")
+        else:
+            call = (
+                guard.protect()(act)()
+                if way == "decorators"
+                else code_of(guard, run=lambda _: act())
+            )
+        task = asyncio.create_task(call)
+        await until(started.is_set)
+        await jump(20)
+        await asyncio.gather(task, return_exceptions=True)
+        assert await is_full(guard)
+        may_end.set()
+        await once_free(guard)

@@ -275,3 +275,29 @@ async def test_a_pin_holds_on_a_session_group():
         assert list(group.tools) == ["other"]
         codes = [code(wire(await group.call_tool(name, {}))) for name in ("add", "other")]
     assert codes == ["definition_changed", "ok"] and ran == ["other"]
+
+
+@each_side
+@pytest.mark.parametrize(
+    ("schema", "verdict"),
+    [
+        (lambda order: {"required": order(["x", "y"])}, "ok"),
+        (lambda order: {"enum": order(["x", 1, None])}, "ok"),
+        (lambda order: {"type": order(["string", "null"])}, "ok"),
+        (lambda order: {"anyOf": order([{"required": order(["x", "y"])}, {"type": "null"}])}, "ok"),
+        (lambda order: {"properties": {"default": {"required": order(["x", "y"])}}}, "ok"),
+        (lambda order: {"dependentRequired": {"x": order(["y", "z"])}}, "ok"),
+        (lambda order: {"prefixItems": order([{"const": 1}, {"const": 2}])}, "definition_changed"),
+        (lambda order: {"default": {"required": order(["x", "y"])}}, "definition_changed"),
+        (lambda order: {"enum": [order([1, 2])]}, "definition_changed"),
+    ],
+)
+async def test_only_a_set_may_come_in_another_order(side, schema, verdict):
+    def tool(order):
+        entry = with_argument("b", schema(order))
+        return entry | {"inputSchema": entry["inputSchema"] | {"required": order(["a", "b"])}}
+
+    server, _ = listing([tool(lambda items: items[::-1])])
+    async with guarded(pinned([tool(list)]), server, side) as peer:
+        assert list(await peer.tools()) == (["add"] if verdict == "ok" else [])
+        assert await peer.code("add") == verdict

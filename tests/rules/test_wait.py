@@ -160,3 +160,22 @@ async def test_a_dry_run_and_a_shadow_do_not_wait(guard, events):
     assert (await guard.authorize("act", dry_run=True)).retry_after == 600
     assert await code_of(shadow) == "ok"
     assert events[-1]["code"] == "rate_limited"
+
+
+async def test_a_freed_slot_wakes_the_next_call(guard, monkeypatch):
+    """The event loop's clock stands still, so no call can find its slot by looking again later."""
+    guard.tools("act").max_in_flight(1, wait=5)
+    loop, order = asyncio.get_running_loop(), []
+
+    async def run(arguments):
+        order.append(arguments["n"])
+        await asyncio.sleep(0)
+
+    with monkeypatch.context() as patch:
+        now = loop.time()
+        patch.setattr(loop, "time", lambda: now)
+        calls = asyncio.gather(*(code_of(guard, run=run, arguments={"n": n}) for n in range(250)))
+        for _ in range(5_000):
+            await asyncio.sleep(0)
+        assert order == list(range(250))
+    assert await calls == ["ok"] * 250

@@ -119,3 +119,11 @@ async def test_an_outage_raises_in_every_mode(tmp_path, logged):
         with pytest.raises(ConnectionError, match="unavailable"):
             await method("reboot")
     assert not logged("usage_reset")
+
+
+async def test_a_count_for_each_set_of_arguments_is_left_out_without_any(guard):
+    guard.tools("reboot").quota(1, "day", per="args").quota(9, "day")
+    assert await guard.authorize("reboot", {"vmid": 105})
+    assert await guard.authorize("reboot", {})
+    assert await left(guard) == [7]
+    assert await left(guard, "reboot", {"vmid": 105}) == await left(guard, "reboot", {}) == [0, 7]
