@@ -1,6 +1,8 @@
 """Each caller gets a list of its own, which agrees with its calls, on real clients and servers."""
 
 import asyncio
+import itertools
+import sys
 
 import pytest
 
@@ -290,3 +292,23 @@ async def test_the_check_of_headers_where_a_function_names_the_caller(make, late
     async with serve(server) as url:
         roles = {"x-role": "admin"}, {"x-role": "guest"}
         await assert_headers_tell_only_the_admin(url, *roles, checked=not late)
+
+
+@peers.each_side
+async def test_a_list_takes_work_in_proportion_to_the_tools_and_sections(side):
+    async def functions_called(size):
+        guard, count = Guard(), itertools.count()
+        for number in range(size):
+            section = guard.when("caller.name", "eq", f"user{number}")
+            section.all_tools.quota(number + 1, "day").require_confirm()
+        server = peers.lowlevel_server([[f"tool{number}" for number in range(size)]], None)
+        async with peers.guarded(guard, server, side, wrap={"caller": "user1"}) as peer:
+            sys.setprofile(lambda *_: next(count))
+            try:
+                assert len(await peer.tools()) == size
+            finally:
+                sys.setprofile(None)
+        return next(count)
+
+    await functions_called(2)  # what is done once in a process
+    assert await functions_called(200) < 12 * await functions_called(20)
