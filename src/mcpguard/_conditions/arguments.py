@@ -5,7 +5,7 @@ import enum
 import math
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, cast
 
 import pydantic
 import pydantic_core
@@ -55,8 +55,14 @@ def as_number(text: str) -> object:
 
 def snapshot(arguments: Arguments) -> Arguments:
     """Make a deep copy as JSON data, so that what is checked cannot change before it runs."""
-    copied: Arguments = _plain(arguments, MAX_DEPTH, [MAX_VALUES])
-    return copied
+    if type(arguments) is dict and len(arguments) <= MAX_VALUES:
+        copied = arguments.copy()
+        for key, value in copied.items():
+            if type(key) is not str or type(value) not in SCALARS:
+                break
+        else:  # most calls have only scalars, and are copied several times on their way
+            return copied
+    return cast(Arguments, _plain(arguments, MAX_DEPTH, [MAX_VALUES]))
 
 
 def without(arguments: Arguments, flags: Iterable[str]) -> Arguments:
@@ -87,7 +93,10 @@ def are_same(one: object, other: object) -> bool:
 
 def _have_same_booleans(one: Any, other: Any) -> bool:
     if type(one) is dict:
-        return all(map(_have_same_booleans, one.values(), map(other.__getitem__, one)))
+        for key, item in one.items():
+            if item is not other[key] and not _have_same_booleans(item, other[key]):
+                return False
+        return True
     if type(one) is list:
         return all(map(_have_same_booleans, one, other))
     return (type(one) is bool) is (type(other) is bool)

@@ -66,14 +66,14 @@ class Handler:
         if not running.arrives_at(decorated):  # the running tool makes a call of its own
             request.route = self.route(outer.route.connection, outer.server)
             return
-        from_server = (
-            running.dispatched and next(layers(outer.route.function), None) is self.wrapper
-        )
+        served = outer.route.function
+        from_server = running.dispatched and getattr(served, "__func__", served) is self.wrapper
         request.route = self.route(outer.route.connection, outer.server, from_server)
         request.tool, request.caller, request.continues = outer.tool, outer.caller, outer
-        # A call that was judged by its name alone has the rules of all functions of that name.
-        namesakes = self.engine.policy.decorated.get(decorated.name, ())
-        request.decorated = running.decorated or tuple(dict.fromkeys((decorated, *namesakes)))
+        request.decorated = running.decorated
+        if not running.decorated:  # judged by its name alone, it has the rules of all so named
+            namesakes = self.engine.policy.decorated.get(decorated.name, ())
+            request.decorated = tuple(dict.fromkeys((decorated, *namesakes)))
 
 
 class _HandlerRequest(Request):
