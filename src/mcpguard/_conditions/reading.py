@@ -33,10 +33,12 @@ def reader(path: Path, *, compares_text: bool = False) -> Read:
     first, is_argument = path.steps[0], len(path.steps) == 1
     types_in = cached_by_schema(lambda schema: _types_by_argument(path, schema))
 
-    def read_argument(name: str, arguments: Arguments, schema: Schema | None) -> list[Any]:
+    def read(arguments: Arguments, schema: Schema | None, name: str = first) -> list[Any]:
         value = arguments.get(name)
         if value is None:
             return []
+        if is_argument and type(value) is int:  # no schema can change what it means
+            return [value]
         found = [value] if is_argument else path.values({name: value})
         types = None if schema is None else types_in(schema).get(name)
         if types == _TEXT:
@@ -48,12 +50,10 @@ def reader(path: Path, *, compares_text: bool = False) -> Read:
                 raise Unjudgeable(f"{path} must be sent as a JSON {meant}")
         return found
 
-    def read(arguments: Arguments, schema: Schema | None) -> list[Any]:
-        if first != "*":
-            return read_argument(first, arguments, schema)
-        return [value for name in arguments for value in read_argument(name, arguments, schema)]
+    def read_each(arguments: Arguments, schema: Schema | None) -> list[Any]:
+        return [value for name in arguments for value in read(arguments, schema, name)]
 
-    return read
+    return read_each if first == "*" else read
 
 
 def _types_by_argument(path: Path, schema: Schema) -> dict[str, frozenset[str]]:

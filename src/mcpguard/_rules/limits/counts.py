@@ -181,6 +181,8 @@ def _argument(path: Path, as_text: bool) -> Callable[[Check], object]:
     def value_of(check: Check) -> object:
         (value,) = read(check.arguments, check.schema) or [None]
         types = _ANY_TYPE if check.schema is None else types_in(check.schema)
+        if type(value) is int and "integer" in types:  # the usual id, which has one spelling
+            return value
         kind = json_type(value)
         is_whole = kind == "number" and value == int(value)
         if kind not in _SINGLE or not (
