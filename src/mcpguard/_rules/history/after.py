@@ -15,7 +15,7 @@ from ..._conditions.condition import Holds
 from ..._conditions.facts import Fact, Operand, Subject, parse_operand
 from ..._conditions.paths import Path, Unjudgeable
 from ..._conditions.reading import reader
-from ..._engine.charging import Charger, storage_refusal
+from ..._engine.charging import storage_refusal
 from ..._engine.check import Check
 from ..._engine.mistakes import Mistake
 from ..._engine.rule import Attached, Context, Services, StoredCondition, matcher
@@ -34,13 +34,16 @@ _Lookup = list[list[str] | None]
 class _Recalled:
     """What the conditions of one check want from the storage, and what it has answered."""
 
-    check: Check
     services: Services
 
     def __init__(self) -> None:
         self.lookups: dict[tuple[str, Effect], _Lookup | Unjudgeable] = {}
         self.keys: list[str] = []
         self.ages: dict[str, Ages] = {}
+
+    def note(self, answer: list[Ages]) -> None:
+        for place, key in enumerate(self.keys):
+            self.ages[key] = answer[place]
 
 
 def has_looked_back(check: Check) -> bool:
@@ -83,7 +86,7 @@ class AfterCondition(StoredCondition):
 
         def look_back(check: Check) -> None:
             recalled = check.state(_Recalled)
-            recalled.check, recalled.services = check, services
+            recalled.services = services
             try:
                 lookup = recalled.lookups[self.name, effect] = look_up(check)
             except Unjudgeable as problem:  # it refuses the call only if it comes to be judged
@@ -100,7 +103,7 @@ class AfterCondition(StoredCondition):
                 raise services.mistakes.refusal(Mistake("unseen_tool", where, fix, {"tool": tool}))
 
         yield Step(Stage.LOOK_BACK, look_back)
-        yield Step(Stage.RECALL, _Recall(services.charger), shared=True)
+        yield Step(Stage.RECALL, _recall, shared=True)
         yield RAISE_PREREQUISITE if effect is PERMITS else services.charger.step
         if effect is RESTRICTS and self.server is None:
             yield Step(Stage.MISTAKES, refuse_if_unseen)
@@ -112,11 +115,12 @@ class AfterCondition(StoredCondition):
         judge = self._permits if effect is PERMITS else self._restricts
 
         def holds(subject: Subject) -> bool:
+            assert isinstance(subject, Check)  # a list of tools never depends on history
             recalled = subject.state(_Recalled)
             lookup = recalled.lookups[place]
             if isinstance(lookup, Unjudgeable):
                 raise lookup
-            return judge(recalled, lookup) if lookup else if_no_value
+            return judge(subject, recalled, lookup) if lookup else if_no_value
 
         return holds
 
@@ -164,22 +168,22 @@ class AfterCondition(StoredCondition):
 
         return look_up
 
-    def _permits(self, recalled: _Recalled, lookup: _Lookup) -> bool:
+    def _permits(self, check: Check, recalled: _Recalled, lookup: _Lookup) -> bool:
+        here = check.known_server()
         for keys in lookup:
-            if not (self.optional if keys is None else self._is_marked(recalled, keys)):
+            if not (self.optional if keys is None else self._is_marked(recalled, keys, here)):
                 return False
         return True
 
-    def _is_marked(self, recalled: _Recalled, keys: list[str]) -> bool:
-        here = recalled.check.known_server()
+    def _is_marked(self, recalled: _Recalled, keys: list[str], here: str | None) -> bool:
         for key in keys:
             for author, age in recalled.ages[key].items():
                 if age < self.window and _may_permit(self.tools, self.server, author, here):
                     return True
         return False
 
-    def _restricts(self, recalled: _Recalled, lookup: _Lookup) -> bool:
-        own, tests = recalled.check.call.state(OwnMarks), []
+    def _restricts(self, check: Check, recalled: _Recalled, lookup: _Lookup) -> bool:
+        own, tests = check.call.state(OwnMarks), []
         for keys in lookup:
             for key in keys or ():
                 all_ages = recalled.ages[key]
@@ -192,33 +196,31 @@ class AfterCondition(StoredCondition):
                 # Where it has left a mark of its own, it has seen all that were admitted before it.
                 if ages is all_ages:
                     tests.append(Charge(key, _unmarked(self.window, *harmless), 1, _OVERTAKEN))
-        recalled.check.charges += tests
+        check.charges += tests
         return False
 
 
-@dataclass(frozen=True)
-class _Recall:
+def _recall(check: Check) -> Awaitable[None] | None:
     """The step that reads the marks. An outage refuses the call, whatever `on_storage_error`
     says."""
-
-    charger: Charger
-
-    def __call__(self, check: Check) -> Awaitable[None] | None:
-        recalled = check.state(_Recalled)
-        try:
-            answer = self.charger.store.recall(recalled.keys, check.caller) if recalled.keys else []
-        except (StorageDown, StorageFull) as error:
-            raise storage_refusal(error, for_history=True) from error
-        if not isinstance(answer, list):
-            return self._when_answered(recalled, answer)
-        recalled.ages = dict(zip(recalled.keys, answer, strict=True))
+    recalled = check.state(_Recalled)
+    if not recalled.keys:
         return None
+    try:
+        answer = recalled.services.charger.store.recall(recalled.keys, check.caller)
+    except (StorageDown, StorageFull) as error:
+        raise storage_refusal(error, for_history=True) from error
+    if not isinstance(answer, list):
+        return _when_answered(recalled, answer)
+    recalled.note(answer)
+    return None
 
-    async def _when_answered(self, recalled: _Recalled, answer: Awaitable[list[Ages]]) -> None:
-        try:
-            recalled.ages = dict(zip(recalled.keys, await answer, strict=True))
-        except (StorageDown, StorageFull) as error:
-            raise storage_refusal(error, for_history=True) from error
+
+async def _when_answered(recalled: _Recalled, answer: Awaitable[list[Ages]]) -> None:
+    try:
+        recalled.note(await answer)
+    except (StorageDown, StorageFull) as error:
+        raise storage_refusal(error, for_history=True) from error
 
 
 class _Overtaken:
