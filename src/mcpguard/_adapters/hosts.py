@@ -77,14 +77,15 @@ def calling_servers_tools() -> dict[str, object] | None:
     frame: types.FrameType | None = sys._getframe(1)
     while frame is not None:
         module = frame.f_globals.get("__name__", "")
-        if module.startswith("mcp.server.") and module.endswith(".tool_manager"):
-            return {tool.name: tool.fn for tool in frame.f_locals["self"].list_tools()}
-        if module == "fastmcp.server.server" and "self" in frame.f_locals:
-            parts = frame.f_locals["self"]._local_provider._components.values()
-            tools = (part for part in parts if hasattr(part, "output_schema"))
-            return {tool.name: getattr(tool, "fn", None) for tool in tools}
-        if module in ("mcp.server.lowlevel.server", "mcp.server.runner"):
-            return {}
+        if "mcp.server." in module:  # few frames are a server's, and the rest get this one test
+            if module.startswith("mcp.server.") and module.endswith(".tool_manager"):
+                return {tool.name: tool.fn for tool in frame.f_locals["self"].list_tools()}
+            if module == "fastmcp.server.server" and "self" in frame.f_locals:
+                parts = frame.f_locals["self"]._local_provider._components.values()
+                tools = (part for part in parts if hasattr(part, "output_schema"))
+                return {tool.name: getattr(tool, "fn", None) for tool in tools}
+            if module in ("mcp.server.lowlevel.server", "mcp.server.runner"):
+                return {}
         frame = frame.f_back
     return None
 

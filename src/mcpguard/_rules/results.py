@@ -219,10 +219,10 @@ def as_json(value: Any, depth: int = MAX_DEPTH) -> Any:
 
 def is_a(value: object, *names: str) -> bool:
     """Whether it is of one of these classes of the SDK or of FastMCP."""
-    return any(
-        kind.__name__ in names and kind.__module__.partition(".")[0] in _PACKAGES
-        for kind in type(value).__mro__
-    )
+    for kind in type(value).__mro__:
+        if kind.__name__ in names and kind.__module__.partition(".")[0] in _PACKAGES:
+            return True
+    return False
 
 
 def _looks_like_a_result(value: Fields) -> bool:

@@ -5,15 +5,15 @@ succeeded.
 """
 
 import contextlib
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from ..._conditions.arguments import Arguments
 from ..._conditions.comparison import PERMITS
 from ..._conditions.facts import Fact, Operand, parse_operand
-from ..._conditions.paths import Path, Unjudgeable, follow, steps_in
+from ..._conditions.paths import Path, Schema, Unjudgeable, cached_by_schema, follow, steps_in
 from ..._engine.charging import Charger
 from ..._engine.check import CallState, Check, End, Ending, EndStep
 from ..._engine.rule import Context, Rule
@@ -259,9 +259,14 @@ class Remember(Rule):
             return self._keys(
                 check, _Found(*follow(check.with_defaults or check.arguments, source.steps))
             )
-        if check.schema is not None and Path(source.steps).is_ruled_out_by(check.schema):
+        if check.schema is not None and self._is_ruled_out_by(check.schema):
             return []  # the tool ignores it
         return self._keys(check, _Found(*follow(check.arguments, source.steps)))
+
+    @cached_property
+    def _is_ruled_out_by(self) -> Callable[[Schema], bool]:
+        assert self.source is not None
+        return cached_by_schema(Path(self.source.steps).is_ruled_out_by)
 
     def _in_result(self, check: Check, ending: Ending) -> _Found:
         assert self.source is not None
@@ -294,8 +299,10 @@ class Remember(Rule):
         everything."""
         keys = []
         for value in found.values[:MAX_VALUES]:
-            with contextlib.suppress(Unjudgeable, ValueError):  # or a number too long to write
+            try:
                 keys.append(self.keys.key(check, self.keys.spelt(value)))
+            except (Unjudgeable, ValueError):  # or a number too long to write
+                continue
         if not self.only_permits and not (found.complete and len(keys) == len(found.values)):
             keys.append(self.keys.key(check))
         return keys
