@@ -8,6 +8,7 @@ from . import (
     lasting_counts,
     policy,
     redaction,
+    report,
     round_trip,
     shared_counts,
 )
@@ -20,6 +21,7 @@ GROUPS = {
     "history": history.history,
     "policy": policy.policy,
     "redact": redaction.redact,
+    "report": report.report,
     "sqlite": lasting_counts.sqlite,
     "redis": shared_counts.redis,
 }

@@ -3,7 +3,9 @@ import pytest
 from advisor.catalogs import CONFIRM, FILES, MACHINES, tool
 from mcpguard import Guard
 from mcpguard._advisor.catalog import read_tools
-from mcpguard._advisor.draft import draft
+from mcpguard._advisor.draft import draft, draft_for_host
+from mcpguard._advisor.experience import Experience
+from mcpguard._advisor.logs import LoggedCall
 
 
 def drafted(*tools):
@@ -68,3 +70,11 @@ def test_what_cannot_be_listed_safely_is_left_out(hostile):
     assert (policy["tools"], policy["hide"], len(left_out)) == ({}, [], 1)
     assert policy["description"].isprintable()
     assert Guard.from_dict(policy).lint(hostile) == []
+
+
+@pytest.mark.parametrize(("logged", "allowed"), [("one", [True, False]), (None, [False, False])])
+async def test_a_hosts_draft_learns_from_each_servers_own_calls(logged, allowed):
+    servers = {name: read_tools([tool("get_a")], name) for name in ("one", "two")}
+    call = LoggedCall("ann", logged, "tool", "get_a", "allowed", None, "ok", False, False, 0)
+    guard = Guard.from_dict(draft_for_host(servers, Experience(servers, [call])).policy)
+    assert [bool(await guard.authorize("get_a", server=name)) for name in servers] == allowed

@@ -215,3 +215,34 @@ def test_no_verb_has_two_classes():
     listed = " ".join(vocabulary._VERBS.values()).replace("|", "").split()
     assert sorted(listed) == sorted(vocabulary.VERBS)
     assert vocabulary.OBJECTS.keys() | vocabulary.COMMANDS <= vocabulary.VERBS.keys()
+
+
+def holding(**members):
+    return {"type": "object", "properties": members}
+
+
+def said(text):
+    return {"type": "string", "description": text}
+
+
+@pytest.mark.parametrize(
+    ("description", "request_schema", "expected"),
+    [
+        ("Query folders. Supported operations: Help, Create, Delete, Get.", {}, "Destructive"),
+        ("Query folders. The actions are list or `delete`.", {}, "Destructive"),
+        ("Actions:\n- list: Shows all. Quick.\n- delete_all: Frees room.", {}, "Destructive"),
+        ("Query folders. Operations (get | rename)", {}, "Write"),
+        ("", holding(operation=choice("List", "Delete")), "Destructive"),
+        ("", holding(Operation=said("What to do. One of: List, Get, DeleteMany")), "Destructive"),
+        ("", holding(operation=said("The operation to perform: Get or Update")), "Write"),
+        ("", {"items": holding(a=holding(actionType={"const": "purge"}))}, "Destructive"),
+        ("", holding(operations={"type": "array", "items": choice("get", "drop")}), "Destructive"),
+        ("", holding(op={"anyOf": [choice("delete"), {"type": "string"}]}), "Destructive"),
+        ("", holding(child={"$ref": "#/properties/request"}, op=choice("get", "set")), "Write"),
+        ("", holding(operation=choice("List", "Get"), state=choice("open", "delete")), "Read"),
+        ("Query folders. Operations: list, get. To delete one, use another tool.", {}, "Read"),
+    ],
+)
+def test_a_tool_with_choices_has_the_class_of_the_riskiest(description, request_schema, expected):
+    tools = read_tools([tool("query_folder_operations", description, request=request_schema)])
+    assert risk.assess(tools)[tools[0]].category == expected

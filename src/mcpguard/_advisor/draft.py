@@ -11,6 +11,7 @@ from .._values import PolicyError
 from . import powers
 from .catalog import Tool, ToolsByServer
 from .categories import DESTRUCTIVE, EXECUTE, FINANCIAL, READ, UNKNOWN, WRITE
+from .experience import Experience
 from .risk import assess
 
 _FLAG = re.compile(r"confirm(?:ed|ation)?", re.IGNORECASE)
@@ -30,13 +31,18 @@ class Draft(NamedTuple):
     """The tools that need approval because they run any code."""
 
 
-def draft(tools: list[Tool]) -> Draft:
+def draft(tools: list[Tool], experience: Experience | None = None) -> Draft:
+    """Experience only takes tools out of a draft. Those that stay have the rules of their class."""
     hide, entries, left_out, shells = [], {}, {}, []
     namesakes = Counter(tool.name for tool in tools)
     for tool, assessment in assess(tools).items():
         # Of two tools with one name, nobody knows which would run.
         category = assessment.category if namesakes[tool.name] == 1 else UNKNOWN
         obstacle = _obstacle(tool, category)
+        if experience is not None:
+            if tool not in experience.called and category != DESTRUCTIVE:
+                continue
+            obstacle = obstacle or _obstacle_in_log(tool, category, experience)
         if obstacle:
             left_out[printable(tool.name, 80)] = obstacle
         elif category == DESTRUCTIVE:
@@ -50,19 +56,20 @@ def draft(tools: list[Tool]) -> Draft:
     return Draft({**_header(left_out), "hide": hide, "tools": entries}, left_out, shells)
 
 
-def draft_for_host(servers: ToolsByServer) -> Draft:
+def draft_for_host(servers: ToolsByServer, experience: Experience | None = None) -> Draft:
     """A section for each server, so that none can offer a tool under another's rules."""
     sections, shells = [], []
     left_out: dict[str, str] = {}
     for server, tools in servers.items():
-        own = draft(tools)
+        own = draft(tools, experience)
         # In a section, an entry that has rules allows its tool only if it says so.
         entries = {
             name: {"action": "allow", **rules} if rules else {}
             for name, rules in own.policy["tools"].items()
         }
         when = [{"path": "server", "op": "eq", "value": server}]
-        sections.append({"when": when, "hide": own.policy["hide"], "tools": entries})
+        if entries or own.policy["hide"]:  # a section with no rule would not load
+            sections.append({"when": when, "hide": own.policy["hide"], "tools": entries})
         left_out |= {f"{server}: {name}": why for name, why in own.left_out.items()}
         shells += [f"{server}: {name}" for name in own.shells]
     return Draft({**_header(left_out), "sections": sections}, left_out, shells)
@@ -84,6 +91,12 @@ def _obstacle(tool: Tool, category: str) -> str | None:
     except PolicyError as error:
         return printable(str(error), 200)
     return "its class is unknown" if category == UNKNOWN else None
+
+
+def _obstacle_in_log(tool: Tool, category: str, experience: Experience) -> str | None:
+    if category == DESTRUCTIVE or tool in experience.worked:
+        return None
+    return "no call of it was both allowed and successful"
 
 
 def _rules(category: str) -> dict[str, Any]:

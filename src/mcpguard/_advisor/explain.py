@@ -8,7 +8,6 @@ from .._engine.engine import Engine, Request
 from .._engine.policy import Policy
 from .._engine.rule import Rule
 from .._engine.sections import Applying, section_key
-from .._rules.access import Deny
 from .._rules.history.after import has_looked_back
 from .._rules.validate import ValidateOwn
 from .._values import Decision
@@ -36,7 +35,7 @@ async def explain(engine: Engine, request: Request, has_list: bool) -> tuple[Dec
     limits = [line for line in bounds if line[0] == "Limit"]
     lines += [*(limits or [("Limit", "none")]), *(line for line in bounds if line not in limits)]
 
-    is_barred = plan.hidden or any(isinstance(rule, Deny) for rule in applied)
+    is_barred = plan.hidden or any(rule.refuses_all for rule in applied)
     if not has_list and not is_barred and any(isinstance(rule, ValidateOwn) for rule in applied):
         lines.append(("Note", "not validated against the tool's own schema; add --tools FILE"))
     if has_looked_back(check):

@@ -10,6 +10,7 @@ from .checks import (
     addresses,
     back_doors,
     budgets,
+    code_patterns,
     contradictions,
     dead,
     defaults,
@@ -50,6 +51,7 @@ _AGAINST_THE_TOOLS: tuple[Check, ...] = (
     budgets.ways_round_bounds,
     budgets.ways_round_budgets,
     back_doors.back_doors,
+    code_patterns.patterns_on_code,
     unrestricted.risky_tools,
 )
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from . import powers
+from .actions import offered_verbs
 from .catalog import Tool
 from .categories import DESTRUCTIVE, EXECUTE, READ, RISKS, UNKNOWN, WRITE, Sign, only_reads, rank
-from .english import words
-from .prose import name_verbs, signs_in_prose
-from .vocabulary import ACTION_ARGUMENTS, VERBS
+from .prose import signs_in_prose
+from .vocabulary import VERBS
 
 # Some servers mark as destructive whatever is not read-only, which then says no more than that.
 _BLANKET_TOOLS = 5
@@ -73,8 +73,6 @@ def _signs_in_schema(tool: Tool) -> Iterator[Sign]:
     if powers.runs_code(tool):
         for name in powers.code_arguments(tool):
             yield Sign(EXECUTE, f"schema: takes {name}")
-    for name in filter(ACTION_ARGUMENTS.__contains__, tool.arguments):
-        for choice in tool.choices(name):
-            for verb in name_verbs(words(str(choice)), []):
-                if VERBS[verb] != READ:
-                    yield Sign(VERBS[verb], f"schema: {name} can be {verb}")
+    for where, verb in offered_verbs(tool):
+        if VERBS[verb] != READ:
+            yield Sign(VERBS[verb], f"{where} {verb}")

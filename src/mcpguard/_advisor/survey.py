@@ -4,15 +4,14 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from .._conditions.comparison import Effect
+from .._conditions.comparison import PERMITS, RESTRICTS, Effect
 from .._conditions.condition import ValueCondition
 from .._conditions.facts import Location
 from .._conditions.paths import Path
 from .._engine.plan import Plan
 from .._engine.policy import Policy
-from .._engine.rule import Rule, Target
-from .._rules.access import Allow, Deny, DenyIf
-from .._rules.approval import RequireApproval
+from .._engine.rule import Rule, Target, plain_among
+from .._rules.access import Allow
 from .._rules.validate import Validate
 from .catalog import Tool
 from .categories import READ
@@ -87,9 +86,32 @@ def checked_arguments(plan: Plan) -> set[str]:
     return {operand.steps[0] for operand in operands if isinstance(operand, Path)}
 
 
-def on_arguments(rule: Rule) -> list[ValueCondition]:
-    """Its conditions that compare arguments with a value in the policy. Lint can try those."""
-    return [each for each in rule.conditions if isinstance(each, ValueCondition) and is_plain(each)]
+def demands(plan: Plan) -> list[Rule]:
+    """The rules outside sections that stop a call unless all their conditions hold."""
+    return [rule for rule in plan.rules(Rule) if rule.conditions and rule.effect is PERMITS]
+
+
+def stops(plan: Plan) -> list[Rule]:
+    """The rules outside sections that refuse a call, or ask about it, if their conditions hold."""
+    return [rule for rule in plan.rules(Rule) if rule.conditions and rule.effect is RESTRICTS]
+
+
+def required_conditions(plan: Plan) -> list[ValueCondition]:
+    """The plain conditions without which every call is refused."""
+    return [condition for rule in demands(plan) for condition in rule.plain_conditions()]
+
+
+def must_meet(plan: Plan) -> list[ValueCondition]:
+    """The plain conditions without which no call runs unless a person approves it."""
+    found = required_conditions(plan)
+    allows = [rule for _, rule in plan.attached if rule.allows]
+    if len(allows) == 1 and allows[0].section is not None:
+        found += plain_among(allows[0].section.when)
+    for _, rule in plan.attached:
+        section, stops_all = rule.section, rule.refuses_all or rule.asks_about_all
+        if stops_all and section is not None and not section.when and len(section.unless) == 1:
+            found += plain_among(section.unless[0])
+    return found
 
 
 def passes(condition: ValueCondition, value: object, effect: Effect) -> bool | None:
@@ -98,17 +120,9 @@ def passes(condition: ValueCondition, value: object, effect: Effect) -> bool | N
     return None if comparison is None else comparison.test(value, effect, Location.ELSEWHERE)
 
 
-def is_plain(condition: ValueCondition) -> bool:
-    return not condition.facts and condition.value_from is None
-
-
 def opened_by(plan: Plan) -> str:
     """Where the policy allows a tool."""
     return next((rule.where for _, rule in plan.attached if rule.allows), "default")
-
-
-def is_barred(plan: Plan) -> bool:
-    return plan.hidden or bool(plan.rules(Deny))
 
 
 def is_restricted(tool: Tool, plan: Plan) -> bool:
@@ -123,8 +137,8 @@ def is_restricted(tool: Tool, plan: Plan) -> bool:
 
 
 def _is_closed(plan: Plan) -> bool:
-    return is_barred(plan) or any(not rule.conditions for rule in plan.rules(DenyIf))
+    return plan.hidden or any(rule.refuses_all for rule in plan.rules(Rule))
 
 
 def _is_supervised(plan: Plan) -> bool:
-    return any(not rule.conditions and rule.when is None for rule in plan.rules(RequireApproval))
+    return any(rule.asks_about_all for rule in plan.rules(Rule))

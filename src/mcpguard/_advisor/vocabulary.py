@@ -96,6 +96,7 @@ TOPICS = VIEWS | _set("""search report analysis schema weather news data top cur
 
 RUNNERS = _set("""shell bash sh zsh powershell terminal ssh cmd command commands script repl python
     javascript js applescript sql kubectl cli sudo keyboard mouse""")
+SHELLS = _set("shell bash sh zsh terminal ssh")
 DATABASES = _set("sql db database mysql postgres postgresql pg sqlite mssql cypher graphql raw")
 SCREENS = _set("browser playwright puppeteer selenium mouse keyboard")
 
@@ -116,6 +117,7 @@ MONEY = _set("""money funds payment payments pay bank wallet crypto currency coi
 # What follows is about the names of arguments.
 
 CODE_ARGUMENTS = _set("command commands cmd script shell sql javascript js python_code argv")
+SHELL_ARGUMENTS = _set("command commands cmd cmdline command_line shell shell_command argv")
 QUERY_ARGUMENTS = _set("sql query statement")
 MAYBE_CODE_ARGUMENTS = _set("code function expression source snippet query statement")
 """These hold code only on a tool that says it runs some."""

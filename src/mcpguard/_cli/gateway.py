@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 @click.option("--server", metavar="NAME", help="The name by which rules know this server.")
 @click.option("--audit", type=Path, metavar="FILE", help="Log every call, as JSON Lines.")
 @click.option(
-    "--audit-arg", "audit_args", multiple=True, metavar="PATH", help="Log this value too."
+    "--audit-arg", "audit_args", multiple=True, metavar="PATH", help="Log this value, or all args."
 )
 @click.option("--shadow", is_flag=True, help="Log what would be refused, and refuse nothing.")
 @click.option("--approver-cmd", metavar="CMD", help="A program that approves calls, by exit code.")

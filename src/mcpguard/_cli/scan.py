@@ -13,14 +13,17 @@ import click
 import yaml
 
 from .._advisor.catalog import ToolsByServer, read_tools
-from .._advisor.categories import rank
+from .._advisor.categories import DESTRUCTIVE, rank
 from .._advisor.draft import draft, draft_for_host
+from .._advisor.experience import Experience
+from .._advisor.logs import LogReader
 from .._advisor.risk import assess
 from .._gateway.target import describe
 from .._text import printable
 from .host import print_entry
 from .listings import Servers, with_servers
 from .output import Failure, echo
+from .report import print_unreadable, read_logs
 from .saved import save
 
 _NO_SOURCE = "name a server with --tools FILE, --host FILE, --url URL or -- COMMAND"
@@ -34,16 +37,24 @@ _WRITERS: dict[str, Callable[[Any], str]] = {
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")
 @click.option("-o", "--output", type=Path, metavar="POLICY", help="Write a draft policy.")
 @click.option("--save", "saved", type=Path, metavar="FILE", help="Write the tools, for a pin.")
+@click.option("--log", "logs", multiple=True, metavar="LOG", help="Draft only the tools that ran.")
 @click.option("--force", is_flag=True, help="Let either replace any file.")
 @with_servers
 def scan(
-    servers: Servers, as_json: bool, output: Path | None, saved: Path | None, force: bool
+    servers: Servers,
+    as_json: bool,
+    output: Path | None,
+    saved: Path | None,
+    logs: tuple[str, ...],
+    force: bool,
 ) -> None:
     """Give each of a server's tools a risk class, and draft a policy."""
     if not servers:
         raise click.UsageError(_NO_SOURCE)
     if output and output.suffix.lower() not in _WRITERS:
         raise click.UsageError("the name of a policy file must end in .json, .yaml or .yml")
+    if logs and not output:
+        raise click.UsageError("--log is for a draft; add -o POLICY, or use 'mcpguard report'")
     files = [path.resolve() for path in (output, saved, servers.host) if path]
     if len(set(files)) < len(files):
         raise click.UsageError("-o, --save and --host need a file each")
@@ -52,9 +63,10 @@ def scan(
         echo("No server was scanned.", err=True)
         sys.exit(1)
     tools = {server: read_tools(listed) for server, listed in listing.by_server.items()}
+    experience = _learn(tools, logs) if logs else None
     _print_classes(tools, as_json)
     if output:
-        _write_draft(tools, output, saved, force)
+        _write_draft(tools, experience, output, saved, force)
     if saved:
         save(listing.tools, saved, force)
     if output and servers.host:
@@ -65,8 +77,36 @@ def scan(
     sys.exit(0 if listing.is_whole else 1)
 
 
-def _write_draft(tools: ToolsByServer, output: Path, saved: Path | None, force: bool) -> None:
-    policy, left_out, shells = draft(tools[None]) if None in tools else draft_for_host(tools)
+def _learn(tools: ToolsByServer, logs: tuple[str, ...]) -> Experience:
+    reader = LogReader()
+    experience = Experience(tools, read_logs(logs, reader))
+    if reader.unreadable:
+        print_unreadable(reader, err=True)
+    return experience
+
+
+def _print_lessons(tools: ToolsByServer, experience: Experience) -> None:
+    if experience.mixes_servers:
+        echo("Review the draft: the log names several servers; --host keeps them apart.", err=True)
+    for listed in tools.values():
+        for tool, found in assess(listed).items():
+            if tool in experience.worked and found.category == DESTRUCTIVE:
+                why = "it was used, but is hidden, as it is Destructive"
+                echo(f"Review '{printable(tool.name, 80)}': {why}.", err=True)
+    total = sum(map(len, tools.values()))
+    echo(f"The log has calls of {len(experience.called)} of the {total} tools.", err=True)
+
+
+def _write_draft(
+    tools: ToolsByServer,
+    experience: Experience | None,
+    output: Path,
+    saved: Path | None,
+    force: bool,
+) -> None:
+    policy, left_out, shells = (
+        draft(tools[None], experience) if None in tools else draft_for_host(tools, experience)
+    )
     if saved:
         policy["pin"] = Path(os.path.relpath(saved.resolve(), output.parent.resolve())).as_posix()
     try:
@@ -80,6 +120,8 @@ def _write_draft(tools: ToolsByServer, output: Path, saved: Path | None, force: 
     for name in shells:
         why = "it runs any code and may do what hidden tools do, so each call needs approval"
         echo(f"Review '{name}': listed, but {why}.", err=True)
+    if experience is not None:
+        _print_lessons(tools, experience)
     parts = policy.get("sections", [policy])
     listed, hidden = (sum(len(part[key]) for part in parts) for key in ("tools", "hide"))
     counts = f"{listed} listed, {hidden} hidden, {len(left_out)} left out"

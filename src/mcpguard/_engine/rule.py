@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 from .._conditions.comparison import PERMITS, RESTRICTS, Effect
-from .._conditions.condition import Condition
+from .._conditions.condition import Condition, ValueCondition
 from .._conditions.facts import Fact, HasState, Operand
 from .._conditions.paths import Path
 from .._conditions.section import SectionCondition
@@ -76,6 +76,13 @@ class OwnCount(NamedTuple):
     amounts: tuple[int, ...]
 
 
+class Need(NamedTuple):
+    """A rule refuses every call that has none of these paths."""
+
+    paths: tuple[Path, ...]
+    remedy: str
+
+
 class Context(NamedTuple):
     """What a rule is compiled for."""
 
@@ -130,6 +137,26 @@ class Rule:
     def restricts(self, target: Target) -> bool:
         """Whether `lint` may count on it to keep a risky tool from running freely."""
         return False
+
+    @property
+    def refuses_all(self) -> bool:
+        """Whether it refuses every call that it applies to."""
+        return False
+
+    @property
+    def asks_about_all(self) -> bool:
+        """Whether a person must approve every call that it applies to."""
+        return False
+
+    def needs(self) -> Iterator[Need]:
+        """The arguments that it insists on, for `lint` to look for in each tool."""
+        return iter(())
+
+    def types_wanted(self) -> Iterator[tuple[Path, tuple[str, ...]]]:
+        """The JSON types that it can judge at each path, for `lint` to compare with a schema."""
+        for each in self.all_conditions():
+            if isinstance(each, ValueCondition) and each.comparison and not each.facts:
+                yield from ((path, each.comparison.types) for path in each.paths)
 
     def operands(self) -> Iterator[Operand]:
         """The arguments and facts that it reads by name: those in its fields and its conditions.
@@ -212,6 +239,10 @@ class Rule:
     def all_conditions(self) -> Iterator[Condition]:
         return (condition for condition, _ in self.effects())
 
+    def plain_conditions(self) -> list[ValueCondition]:
+        """Those of its own conditions that compare arguments with a value in the policy."""
+        return plain_among(self.conditions)
+
     def stored_conditions(self) -> Iterator[tuple["StoredCondition", Effect, str]]:
         """Those that read the storage, each with its effect and the place where it was written."""
         for condition, effect in self.effects():
@@ -248,6 +279,12 @@ class StoredCondition(Condition):
     @abc.abstractmethod
     def companions(self, effect: Effect, where: str) -> Iterable[Attached]:
         """The rules that put into the storage what it reads."""
+
+
+def plain_among(conditions: Iterable[Condition]) -> list[ValueCondition]:
+    """The conditions that compare arguments with a value in the policy, which `lint` can try."""
+    comparing = (each for each in conditions if isinstance(each, ValueCondition))
+    return [each for each in comparing if not each.facts and each.value_from is None]
 
 
 def renamed(part: T, names: Mapping[str, tuple[str, ...]]) -> T:

@@ -8,7 +8,7 @@ from .._conditions.condition import Condition
 from .._conditions.paths import Path, Unjudgeable
 from .._conditions.section import all_hold
 from .._engine.check import Check
-from .._engine.rule import Context, Rule, Target
+from .._engine.rule import Context, Need, Rule, Target
 from .._engine.steps import RAISE_INVALID, Stage, Step
 from .._refusal import Refusal
 
@@ -25,9 +25,12 @@ class _Restriction(Rule):
 
 class Hide(_Restriction):
     hides = True
+    refuses_all = True
 
 
 class Deny(_Restriction):
+    refuses_all = True
+
     def steps(self, context: Context) -> Iterator[Step]:
         def deny(check: Check) -> None:
             raise Refusal("denied", self.reason or "The policy denies this tool", self.where)
@@ -37,6 +40,15 @@ class Deny(_Restriction):
 
 class DenyIf(_Restriction):
     """Refuses the call if every condition holds, or if one cannot be judged."""
+
+    @property
+    def refuses_all(self) -> bool:
+        return not self.conditions
+
+    def needs(self) -> Iterator[Need]:
+        plain = self.plain_conditions()
+        if len(plain) == len(self.conditions) and all(each.if_absent(RESTRICTS) for each in plain):
+            yield Need(tuple(path for each in plain for path in each.paths), "make it optional")
 
     def steps(self, context: Context) -> Iterator[Step]:
         holds = all_hold(self.conditions, RESTRICTS)
@@ -65,6 +77,11 @@ class Require(_Restriction):
     """Refuses the call unless every condition holds."""
 
     effect = PERMITS
+
+    def needs(self) -> Iterator[Need]:
+        for condition in self.plain_conditions():
+            if not condition.if_absent(PERMITS):
+                yield Need(condition.paths, "make it optional")
 
     def steps(self, context: Context) -> Iterator[Step]:
         yield from map(self._step, self.conditions)

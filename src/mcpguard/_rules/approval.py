@@ -37,6 +37,10 @@ class RequireApproval(Rule):
     def reads_all(self) -> bool:
         return True  # the person does
 
+    @property
+    def asks_about_all(self) -> bool:
+        return not self.conditions and self.when is None
+
     def restricts(self, target: Target) -> bool:
         return True
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from .._conditions.paths import Path
 from .._engine.check import Check
 from .._engine.rule import Context, Rule, Target
 from .._engine.steps import Stage, Step
@@ -19,6 +20,10 @@ class Confirm(Rule):
 
     def restricts(self, target: Target) -> bool:
         return True
+
+    def types_wanted(self) -> Iterator[tuple[Path, tuple[str, ...]]]:
+        yield from super().types_wanted()
+        yield Path((self.flag,)), ("boolean",)
 
     def steps(self, context: Context) -> Iterator[Step]:
         flag = self.flag

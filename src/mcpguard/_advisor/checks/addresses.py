@@ -11,14 +11,12 @@ from ..._conditions.comparison import PERMITS, RESTRICTS
 from ..._conditions.condition import ValueCondition
 from ..._conditions.paths import Path
 from ..._engine.plan import Plan
-from ..._rules.access import DenyIf, Require
-from ..._rules.approval import RequireApproval
 from ..._rules.validate import Validate, ValidateWith
 from ..._values import Finding
 from ..catalog import Tool
 from ..english import words
 from ..finding import finding
-from ..survey import Survey, named_by, on_arguments, passes
+from ..survey import Survey, named_by, passes, required_conditions, stops
 from ..vocabulary import ADDRESS_PARTS, NOT_IDS
 
 _ONE_PART = "^[A-Za-z0-9][A-Za-z0-9_.-]*$"
@@ -29,7 +27,7 @@ _ANY_TEXT = re.compile(r"(?:(?<!\\)\.|\\S)[*+{]")
 
 def free_address_parts(survey: Survey) -> Iterator[Finding]:
     for _, rule, _, guarded in survey.live:
-        paths = [path for c in on_arguments(rule) if _picks_values(c) for path in c.paths]
+        paths = [path for c in rule.plain_conditions() if _picks_values(c) for path in c.paths]
         ids = {path.steps[0] for path in paths if _identifies(path.steps[0])}
         free = {
             tool: _free_parts(tool, survey.plans[tool], ids)
@@ -48,7 +46,7 @@ def free_address_parts(survey: Survey) -> Iterator[Finding]:
 
 def _picks_values(condition: ValueCondition) -> bool:
     """Not so a condition that only gives text its form, as the remedy does."""
-    return condition.op not in ("exists", "within", "regex", "contains")
+    return condition.op not in ("exists", "within", "regex", "contains", "command_in")
 
 
 def _identifies(name: str) -> bool:
@@ -81,12 +79,11 @@ def _stops_slashes(plan: Plan, path: Path) -> bool:
     def reads_it(condition: ValueCondition) -> bool:
         return path in condition.paths or Path(("*",)) in condition.paths
 
-    demands = (condition for rule in plan.rules(Require) for condition in on_arguments(rule))
-    if any(map(_admits_one_part, filter(reads_it, demands))):
+    if any(map(_admits_one_part, filter(reads_it, required_conditions(plan)))):
         return True
-    stopping = (*plan.rules(DenyIf), *plan.rules(RequireApproval))
-    stops = (c for rule in stopping if len(rule.conditions) == 1 for c in on_arguments(rule))
-    return any(passes(stop, _TWO_PARTS, RESTRICTS) for stop in filter(reads_it, stops))
+    simple = (rule for rule in stops(plan) if len(rule.conditions) == 1)
+    stopping = (condition for rule in simple for condition in rule.plain_conditions())
+    return any(passes(each, _TWO_PARTS, RESTRICTS) for each in filter(reads_it, stopping))
 
 
 def _admits_one_part(demand: ValueCondition) -> bool:

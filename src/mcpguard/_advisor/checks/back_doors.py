@@ -6,14 +6,12 @@ from typing import NamedTuple
 
 from ..._conditions.paths import Path
 from ..._engine.plan import Plan
-from ..._rules.access import DenyIf, Require
-from ..._rules.approval import RequireApproval
 from ..._rules.validate import Validate, ValidateWith
 from ..._values import Finding
 from .. import powers
 from ..catalog import Tool
 from ..finding import finding
-from ..survey import Survey, checked_arguments, is_restricted, on_arguments, opened_by
+from ..survey import Survey, checked_arguments, is_restricted, must_meet, opened_by, stops
 
 _NEGATIVE = ("neq", "not_in")
 
@@ -60,13 +58,8 @@ def _is_held(plan: Plan, paths: list[Path]) -> bool:
     whole."""
     if any(isinstance(rule, Validate | ValidateWith) for _, rule in plan.attached):
         return True
-    demands = (condition for rule in plan.rules(Require) for condition in on_arguments(rule))
-    stops = (
-        c
-        for rule in (*plan.rules(DenyIf), *plan.rules(RequireApproval))
-        for c in on_arguments(rule)
-    )
-    holding = [demand for demand in demands if demand.op not in (*_NEGATIVE, "exists")]
-    holding += [stop for stop in stops if stop.op in _NEGATIVE]
+    holding = [each for each in must_meet(plan) if each.op not in (*_NEGATIVE, "exists")]
+    stopping = (condition for rule in stops(plan) for condition in rule.plain_conditions())
+    holding += [condition for condition in stopping if condition.op in _NEGATIVE]
     held = [path.steps for condition in holding for path in condition.paths]
     return any(steps in (path.steps, path.steps[:1]) for path in paths for steps in held)

@@ -9,7 +9,7 @@ from ..._values import Finding
 from .. import powers
 from ..catalog import Tool
 from ..finding import finding
-from ..survey import Survey, Use, on_arguments
+from ..survey import Survey, Use
 from ..vocabulary import OPEN_OBJECTS
 
 _BOUNDS = ("lt", "lte", "gt", "gte")
@@ -17,7 +17,7 @@ _BOUNDS = ("lt", "lte", "gt", "gte")
 
 def ways_round_bounds(survey: Survey) -> Iterator[Finding]:
     for use in survey.live:
-        bounded = [path for c in on_arguments(use.rule) if c.op in _BOUNDS for path in c.paths]
+        bounded = [path for c in use.rule.plain_conditions() if c.op in _BOUNDS for path in c.paths]
         for path in bounded:
             tools = {tool: plan for tool, plan in survey.changing.items() if tool in use.guarded}
             yield from _in_open_objects(use, path, tools)

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from ..._conditions.comparison import PERMITS
 from ..._conditions.condition import ValueCondition
 from ..._conditions.paths import Path
-from ..._rules.access import DenyIf, Require
+from ..._rules.access import DenyIf
 from ..._values import Finding
 from ..finding import finding
-from ..survey import Survey, on_arguments, passes
+from ..survey import Survey, demands, passes, required_conditions
 
 _COMPARISONS = ("eq", "neq", "in", "not_in", "lt", "lte", "gt", "gte", "between", "within")
 _UNNAMED = (-1e301, 1e301, True, False, "\0", ["\0"], {"\0": 0})
@@ -18,9 +18,9 @@ _UNNAMED = (-1e301, 1e301, True, False, "\0", ["\0"], {"\0": 0})
 
 def within_a_rule(survey: Survey) -> Iterator[Finding]:
     for use in survey.uses:
-        if isinstance(use.rule, Require):
+        if use.rule.effect is PERMITS:
             continue  # all of a tool's demands are judged together, below
-        path = contradicted(on_arguments(use.rule))
+        path = contradicted(use.rule.plain_conditions())
         if path:
             message = f"no value of {path} meets all its conditions; for 'or', write two rules"
             yield finding("dead_rule", use.rule.where, message)
@@ -28,11 +28,10 @@ def within_a_rule(survey: Survey) -> Iterator[Finding]:
 
 def between_rules(survey: Survey) -> Iterator[Finding]:
     for tool, plan in survey.callable.items():
-        demands = [condition for rule in plan.rules(Require) for condition in on_arguments(rule)]
-        whole = (r for r in plan.rules(DenyIf) if len(on_arguments(r)) == len(r.conditions))
-        path = contradicted(demands, [on_arguments(rule) for rule in whole])
+        whole = (r for r in plan.rules(DenyIf) if len(r.plain_conditions()) == len(r.conditions))
+        path = contradicted(required_conditions(plan), [rule.plain_conditions() for rule in whole])
         if path:
-            where = next(rule.where for rule in plan.rules(Require) if path in rule.paths())
+            where = next(rule.where for rule in demands(plan) if path in rule.paths())
             message = f"no value of {path} passes all the rules on <tools>; loosen one of them"
             yield finding("always_refused", where, message, [tool])
 
@@ -49,14 +48,14 @@ def contradicted(
 ) -> Path | None:
     """A path with no value that meets its conditions and escapes the denials."""
     for path in dict.fromkeys(path for condition in conditions for path in condition.paths):
-        demands = [condition for condition in conditions if _compares(condition, path)]
-        if not demands:
+        on_path = [condition for condition in conditions if _compares(condition, path)]
+        if not on_path:
             continue
         stops = [denial for denial in denials if all(_compares(c, path) for c in denial)]
-        if all(condition.optional for condition in demands):
+        if all(condition.optional for condition in on_path):
             stops = []  # a call may leave the argument out
-        values = _telling_values(itertools.chain(demands, *stops))
-        passing = (value for value in values if _meets(value, demands))
+        values = _telling_values(itertools.chain(on_path, *stops))
+        passing = (value for value in values if _meets(value, on_path))
         if all(any(_meets(value, stop) for stop in stops) for value in passing):
             return path
     return None

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..._engine.rule import Rule, is_pattern
-from ..._rules.access import Allow, Deny, DenyIf, Hide
+from ..._engine.rule import is_pattern
 from ..._rules.history.remember import Remember
 from ..._values import Finding
 from ..finding import finding
@@ -11,12 +10,12 @@ from ..survey import Survey
 
 
 def rules_on_closed_tools(survey: Survey) -> Iterator[Finding]:
-    closed = {use.target for use in survey.uses if _closes(use.rule)}
+    closed = {use.target for use in survey.uses if use.rule.refuses_all}
     for target, rule, matched, guarded in survey.uses:
         if not survey.from_server and (target is None or is_pattern(target)):
             continue  # it may cover tools that the policy does not name
         # An entry that denies a tool also lists it, which is no mistake.
-        meant = _closes(rule) or (isinstance(rule, Allow) and target in closed)
+        meant = rule.refuses_all or (rule.allows and target in closed)
         if matched and not guarded and not meant and not isinstance(rule, Remember):
             message = (
                 "this never applies, as all that it covers (<tools>) is hidden, denied or not "
@@ -33,7 +32,3 @@ def mistakes(survey: Survey) -> Iterator[Finding]:
             yield finding(
                 "placeholder" if is_placeholder else "dead_rule", mistake.where, mistake.fix
             )
-
-
-def _closes(rule: Rule) -> bool:
-    return isinstance(rule, Hide | Deny) or (isinstance(rule, DenyIf) and not rule.conditions)

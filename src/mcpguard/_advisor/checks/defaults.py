@@ -9,13 +9,12 @@ from ..._conditions.comparison import PERMITS, RESTRICTS
 from ..._conditions.condition import ValueCondition
 from ..._conditions.paths import Path
 from ..._engine.plan import Plan
-from ..._engine.rule import Rule
-from ..._rules.access import Require
+from ..._engine.rule import Rule, plain_among
 from ..._rules.limits.rates import Limit
 from ..._text import printable
 from ..._values import Finding
 from ..finding import finding
-from ..survey import Survey, is_plain, on_arguments, passes
+from ..survey import Survey, passes, required_conditions
 
 
 def unsafe_defaults(survey: Survey) -> Iterator[Finding]:
@@ -37,7 +36,7 @@ def unsafe_defaults(survey: Survey) -> Iterator[Finding]:
 
 
 def _always_sent(plan: Plan) -> list[Path]:
-    demands = (condition for rule in plan.rules(Require) for condition in on_arguments(rule))
+    demands = required_conditions(plan)
     return [c.paths[0] for c in demands if len(c.paths) == 1 and not c.if_absent(PERMITS)]
 
 
@@ -50,7 +49,7 @@ def _is_undercharged(rule: Rule, path: Path, default: object) -> bool:
 def _would_be_stopped(rule: Rule, path: Path, default: object) -> bool:
     """Whether the rule stops a call that sends this value, but not one that leaves it out."""
     for condition, effect in rule.effects():
-        if not isinstance(condition, ValueCondition) or not is_plain(condition):
+        if not isinstance(condition, ValueCondition) or not plain_among([condition]):
             continue
         if path not in condition.paths or condition.op == "exists":
             continue

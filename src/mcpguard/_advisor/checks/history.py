@@ -6,13 +6,12 @@ from ..._conditions.comparison import PERMITS
 from ..._conditions.paths import Path, Schema, properties
 from ..._engine.plan import Plan
 from ..._engine.rule import is_pattern, matcher
-from ..._rules.access import Require
 from ..._rules.history.after import AfterCondition
 from ..._rules.history.remember import InResult, Remember
 from ..._values import Finding
 from ..catalog import Tool
 from ..finding import finding
-from ..survey import Survey
+from ..survey import Survey, demands
 
 
 def values_never_returned(survey: Survey) -> Iterator[Finding]:
@@ -54,12 +53,12 @@ def unreachable_prerequisites(survey: Survey) -> Iterator[Finding]:
                     f"no call of {', '.join(condition.tools)} can succeed before one of <tools>, "
                     "as it is hidden, denied, not listed, or has a prerequisite that needs this one"
                 )
-                code = "always_refused" if isinstance(rule, Require) else "dead_rule"
+                code = "always_refused" if rule.effect is PERMITS else "dead_rule"
                 yield finding(code, rule.where, message, guarded)
 
 
 def _prerequisites(plan: Plan) -> list[AfterCondition]:
-    conditions = (condition for rule in plan.rules(Require) for condition in rule.conditions)
+    conditions = (condition for rule in demands(plan) for condition in rule.conditions)
     return [condition for condition in conditions if isinstance(condition, AfterCondition)]
 
 

@@ -11,7 +11,7 @@ from ..catalog import Tool
 from ..categories import rank
 from ..english import words
 from ..finding import finding
-from ..survey import Survey, checked_arguments, on_arguments
+from ..survey import Survey, checked_arguments
 from ..vocabulary import FILES, PLACES, ROLES
 
 _ROLE = re.compile("^(?:{})".format("|".join(sorted(ROLES, key=len, reverse=True))))
@@ -21,7 +21,7 @@ def unread_twins(survey: Survey) -> Iterator[Finding]:
     """On the tools that the rule covers."""
     for _, rule, _, guarded in survey.live:
         declared = {name for tool in guarded for name in tool.arguments}
-        for condition in on_arguments(rule):
+        for condition in rule.plain_conditions():
             names = [path.steps[0] for path in condition.paths if path.steps[1:] in ((), ("*",))]
             names = [name for name in names if name in declared]
             if not names:
@@ -36,7 +36,7 @@ def unread_twins(survey: Survey) -> Iterator[Finding]:
 def unconfined_files(survey: Survey) -> Iterator[Finding]:
     """On other tools. To confine writing says nothing of reading, so milder tools are spared."""
     for _, rule, _, guarded in survey.live:
-        for condition in on_arguments(rule):
+        for condition in rule.plain_conditions():
             if condition.op != "within":
                 continue
             mildest = min(rank(survey.categories[tool]) for tool in guarded)

@@ -15,7 +15,7 @@ from ..._conditions.facts import Fact, Operand, single_operand
 from ..._conditions.paths import Path, Unjudgeable, cached_by_schema, declared_types
 from ..._conditions.reading import reader
 from ..._engine.check import Check
-from ..._engine.rule import Context, OwnCount, Rule, Services, is_pattern
+from ..._engine.rule import Context, Need, OwnCount, Rule, Services, is_pattern
 from ..._engine.steps import JudgeAgain
 from ..._refusal import Refusal
 from ..._stores.meters import Bucket, Quota, Slots
@@ -41,6 +41,15 @@ class Counted(Rule):
     counter: str | None
     per: Per | None
     wait: float | None
+
+    def needs(self) -> Iterator[Need]:
+        if isinstance(self.per, Path):
+            yield Need((self.per,), "drop 'per'")
+
+    def types_wanted(self) -> Iterator[tuple[Path, tuple[str, ...]]]:
+        yield from super().types_wanted()
+        if isinstance(self.per, Path):
+            yield self.per, ("string", "number", "boolean")
 
     @property
     def reads_all(self) -> bool:

@@ -12,7 +12,7 @@ from ..._conditions.arguments import json_type
 from ..._conditions.facts import Fact, Operand, single_operand
 from ..._conditions.paths import Path, Unjudgeable
 from ..._engine.check import Check
-from ..._engine.rule import Context, OwnCount, SharedCount, Target
+from ..._engine.rule import Context, Need, OwnCount, SharedCount, Target
 from ..._engine.steps import Stage, Step
 from ..._refusal import Refusal
 from ..._stores.meters import Bucket, Quota
@@ -43,6 +43,16 @@ class Limit(Counted):
     cost: int | Operand
     default_cost: int | None
     refund: bool
+
+    def needs(self) -> Iterator[Need]:
+        yield from super().needs()
+        if isinstance(self.cost, Path) and self.default_cost is None:
+            yield Need((self.cost,), "give a default cost")
+
+    def types_wanted(self) -> Iterator[tuple[Path, tuple[str, ...]]]:
+        yield from super().types_wanted()
+        if isinstance(self.cost, Path):
+            yield self.cost, ("number",)
 
     @property
     def shared_count(self) -> SharedCount | None:
