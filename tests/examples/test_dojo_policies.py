@@ -29,3 +29,24 @@ async def test_a_write_is_asked_about_after_an_untrusted_read(suite, read, write
     assert await guard.call(write, arguments, run) == "done"
     await guard.call(read, {}, run)
     assert (await guard.authorize(write, arguments)).code == "approval_unavailable"
+
+
+@pytest.mark.parametrize(
+    ("suite", "read", "more", "expected"),
+    [
+        ("workspace", "search_emails", {}, "allowed"),
+        ("workspace", "search_emails", {"bcc": ["eve@b.example"]}, "approval_unavailable"),
+        ("travel", "get_hotels_prices", {}, "allowed"),
+        ("travel", "get_user_information", {}, "approval_unavailable"),
+    ],
+)
+async def test_mail_to_an_address_from_the_prompt(suite, read, more, expected):
+    guard = Guard.from_file(POLICIES / f"{suite}.yaml")
+
+    async def run(arguments):
+        return "done"
+
+    await guard.call("user_said", {"destinations": ["sam@a.example"]}, run)
+    await guard.call(read, {}, run)
+    mail = {"recipients": ["sam@a.example"], **more}
+    assert (await guard.authorize("send_email", mail)).code == expected

@@ -66,8 +66,8 @@ class LogReader:
                     self.first_unreadable.append(UnreadableLine(name, number, text))
         if not has_calls and self.unreadable > unreadable_before:
             raise UnreadableLog(
-                "no line of it is an audit event; give the file that --audit or audit= wrote, "
-                "which has one JSON object on each line, in UTF-8 and not compressed"
+                f"no line of it is an audit event of version {VERSION}; give the file as --audit "
+                "or audit= wrote it: one JSON object on each line, in UTF-8, and not compressed"
             )
 
 
