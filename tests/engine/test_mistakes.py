@@ -4,6 +4,7 @@ import pytest
 
 import peers
 import ways
+from adapters.server_kinds import each_make, opened
 from mcpguard import After, Guard, PolicyViolation
 from policies import DENIED, INVALID, OK, code, guarded, policy
 from ways import each_way_to_functions, to_functions
@@ -212,8 +213,9 @@ async def test_a_format_in_the_authors_schema_is_asserted(way):
 
 @pytest.mark.parametrize("earlier", ["read_email", "read_*"])
 @pytest.mark.parametrize("cure", [None, "wrap", "protect"])
-async def test_a_restriction_on_a_tool_that_the_guard_never_sees(earlier, cure, logged):
-    guard, server, sent = Guard(), peers.Server("mail"), []
+@each_make
+async def test_a_restriction_on_a_tool_that_the_guard_never_sees(make, earlier, cure, logged):
+    guard, server, sent = Guard(), make("mail"), []
 
     async def read_email() -> None: ...
 
@@ -223,7 +225,7 @@ async def test_a_restriction_on_a_tool_that_the_guard_never_sees(earlier, cure, 
         sent.append("mail")
 
     server.add_tool(guard.protect()(read_email) if cure == "protect" else read_email)
-    async with peers.connect(guard.wrap(server) if cure == "wrap" else server) as peer:
+    async with opened(guard.wrap(server) if cure == "wrap" else server) as peer:
         for tool in "send_email", "read_email", "send_email":
             await peer.call(tool)
     assert sent == (["mail"] if cure else [])

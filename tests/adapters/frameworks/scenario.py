@@ -203,6 +203,16 @@ class Lists(Harness):
         guard.tools("reboot").deny()
         assert (await self.run(guard.wrap(target))).offered.keys() == {"status", "reboot"}
 
+    async def test_a_misspelt_argument_refuses_its_tool(self, guard, target, events):
+        guard.tools("status").deny_if("args.vm_id", "eq", 1)
+        await self.run(guard.wrap(target), STATUS, reboot(1))
+        assert [event["code"] for event in events] == ["guard_error", "allowed"]
+
+    async def test_a_default_is_judged(self, guard, target, events):
+        guard.tools("reboot").deny_if("args.force", "eq", False)
+        await self.run(guard.wrap(target), reboot(1), reboot(2, force=True))
+        assert [event["code"] for event in events] == ["denied", "allowed"]
+
     async def own_tools(self, target, lab):
         return await lab.server.list_tools()
 

@@ -149,6 +149,8 @@ def sdk_server(ran):
 
 
 class TestInProcess(scenario.Calls, scenario.Lists):
+    test_a_default_is_judged = None  # its tools have no defaults
+
     @pytest.fixture
     def target(self, lab):
         return sdk_server(lab.ran)
@@ -345,3 +347,10 @@ async def test_the_snippet_in_the_docs_runs(guard):
 
 def test_importing_mcpguard_leaves_the_framework_alone():
     scenario.assert_not_imported("claude_agent_sdk")
+
+
+@pytest.mark.parametrize("name", ["mcp__git__push", "mcp__git__*", "mcp__git", "mcp__g*", "mcp__*"])
+async def test_a_denial_in_claude_codes_own_spelling_lets_nothing_run(guard, logged, name):
+    guard.tools(name).deny()
+    assert (await run(guard.wrap(ClaudeAgentOptions()), ("mcp__git__push", {}))).refused == [True]
+    assert len(logged("prefixed_name")) == 1

@@ -82,11 +82,16 @@ class _Hook:
             fault = _ambiguous()
         elif SECOND_NAME.match(tool):
             fault = unavailable("second name")
-        for target, rule in policy.plan(full_name).attached:
-            # The engine refuses for `mcp__server__tool`. Other patterns that need the prefix only
-            # show here, where both names are known.
+        # The engine refuses for `mcp__server__tool`. Other names that need the prefix, such as
+        # `mcp__*` and `mcp__server`, only show here, where both names are known.
+        of_server = policy.plan(full_name.removesuffix(f"__{tool}")).attached
+        for target, rule in *policy.plan(full_name).attached, *of_server:
             if target and "__" not in target.removeprefix("mcp__") and not matcher(target)(tool):
-                engine.services.mistakes.report(prefixed_name(target, tool, tool, rule.where))
+                refusal = engine.services.mistakes.refusal(
+                    prefixed_name(target, tool, tool, rule.where)
+                )
+                if target.startswith("mcp__") and not rule.only_permits:
+                    fault = fault or refusal
         request = self.outbound.request({"name": tool, "arguments": event["tool_input"]})
         request.fault, request.on_wire, request.route.sees_end = fault, True, False
         decision = await engine.authorize(request)
