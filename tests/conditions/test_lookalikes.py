@@ -1,13 +1,13 @@
 """Keys that differ only by case from one that a rule reads."""
 
 import pytest
-from pydantic import Field, create_model
+from pydantic import BaseModel, Field, create_model
 
 import ways
 from mcpguard import Guard
 from mcpguard._conditions.paths import parse_path
 from mcpguard._conditions.reading import Lookalikes
-from policies import DENIED, INVALID, OK, entry
+from policies import DENIED, INVALID, OK, code, entry, guarded
 from ways import each_way
 
 
@@ -98,3 +98,28 @@ async def test_without_a_schema_no_key_is_declared_and_the_refusal_names_it():
     approval = {"conditions": [{"path": "args.vmid", "op": "eq", "value": 105}]}
     decision = await Guard.from_dict(entry(approval=approval)).authorize("t", {"VMID": 105})
     assert (decision.code, "args.VMID differs" in decision.message) == (INVALID, True)
+
+
+class Disk(BaseModel):
+    size: int = Field(1, le=99)
+    parts: list["Disk"] = []
+
+
+class Machine(BaseModel):
+    disks: list[Disk] = []
+    spares: dict[str, Disk] = {}
+
+
+@pytest.mark.parametrize("validator", [Machine, Machine.model_json_schema()])
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda disk: {"disks": [{}, disk]},
+        lambda disk: {"disks": [{"parts": [disk]}]},
+        lambda disk: {"spares": {"a": disk}},
+    ],
+)
+async def test_a_validators_keys_are_guarded_below_the_top_level(validator, holding):
+    guard = guarded("validate", validator)
+    disks = {"size": 1, "Label": "a"}, {"size": 500}, {"Size": 500}
+    assert [await code(guard, holding(disk)) for disk in disks] == [OK, INVALID, INVALID]

@@ -75,7 +75,7 @@ class Survey:
 def named_by(rule: Rule) -> list[Path]:
     """The paths that a rule reads, or the arguments that its JSON Schema names."""
     if isinstance(rule, Validate) and isinstance(rule.source, dict):
-        return list(rule.checked_names())
+        return [path for path in rule.checked_names() if len(path.steps) == 1]
     return list(rule.paths())
 
 

@@ -173,7 +173,7 @@ class Rule:
             yield from condition.required_paths()
 
     def checked_names(self) -> Iterable[Path]:
-        """The arguments that a schema or a model of its own names."""
+        """The keys that a schema or a model of its own names, at any depth."""
         return ()
 
     def mistakes(self) -> Iterator[Mistake]:

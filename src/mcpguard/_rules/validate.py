@@ -8,7 +8,7 @@ import pydantic
 
 from .._conditions import validators
 from .._conditions.arguments import Arguments, alias_of
-from .._conditions.paths import Path, Schema, cached_by_schema, properties
+from .._conditions.paths import Path, Schema, cached_by_schema, paths_in
 from .._engine.check import Check
 from .._engine.mistakes import Mistake
 from .._engine.rule import Context, Rule, Target
@@ -51,10 +51,12 @@ class Validate(_OnAllArguments):
 
     def checked_names(self) -> Iterable[Path]:
         if isinstance(self.source, dict):
-            names = [*properties(self.source), *self.source.get("required", ())]
-        else:
-            names = [alias_of(field) or name for name, field in self.source.model_fields.items()]
-        return [Path((name,)) for name in names]
+            return paths_in(self.source)
+        try:
+            return paths_in(self.source.model_json_schema())
+        except pydantic.PydanticUserError:  # one of its types has no schema
+            fields = self.source.model_fields.items()
+            return [Path((alias_of(field) or name,)) for name, field in fields]
 
     def mistakes(self) -> Iterator[Mistake]:
         yield from super().mistakes()
