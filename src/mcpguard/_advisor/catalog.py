@@ -1,4 +1,4 @@
-"""A server's tools as plain values, from whichever form the caller holds them in."""
+"""A server's tools as plain values, with what their schemas say of each argument."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -25,16 +25,16 @@ class Tool:
     def arguments(self) -> list[str]:
         return list(properties(self.schema))
 
-    def about(self, *steps: str) -> list[Schema]:
+    def schemas_at(self, *steps: str) -> list[Schema]:
         """The schemas of what is at this path."""
         return Path(steps).declared(self.schema)
 
-    def says(self, argument: str) -> str:
+    def description_of(self, argument: str) -> str:
         """An argument's description."""
         texts = (node.get("description") for node in self._as_written(argument))
         return next((text for text in texts if isinstance(text, str)), "")
 
-    def items(self, argument: str) -> tuple[str, ...]:
+    def steps_to_values(self, argument: str) -> tuple[str, ...]:
         """The steps to an argument's elements if it is an array, or else to itself."""
         return (argument, "*") if self.types(argument) == {"array"} else (argument,)
 
@@ -44,12 +44,14 @@ class Tool:
 
     def types(self, *steps: str) -> set[str]:
         """The JSON types of an argument, where an integer is a number. Empty if any will do."""
-        return {kind.replace("integer", "number") for kind in declared_types(self.about(*steps))}
+        return {
+            kind.replace("integer", "number") for kind in declared_types(self.schemas_at(*steps))
+        }
 
     def choices(self, *steps: str) -> list[object]:
-        """The only values that an argument may have. Empty if it is free."""
+        """The only values that an argument may have. Empty if any value will do."""
         found = []
-        for node in self.about(*steps):
+        for node in self.schemas_at(*steps):
             if "const" in node:
                 found.append(node["const"])
             elif isinstance(node.get("enum"), list):
@@ -59,8 +61,8 @@ class Tool:
         return found
 
     def defaults(self, path: Path, sent: list[Path]) -> Iterator[object]:
-        """What the server puts at a path when it, or what holds it, is left out. Calls are known
-        to have the paths in `sent`."""
+        """The defaults that apply when a path, or an object on the way to it, is left out.
+        `sent` has the paths that every call must send, whose defaults never apply."""
         for depth in range(1, len(path.steps) + 1):
             holder, rest = path.steps[:depth], Path(("default", *path.steps[depth:]))
             if all(other.steps[:depth] != holder for other in sent):
@@ -72,16 +74,16 @@ class Tool:
         return _requires(self.schema, argument)
 
     def _defaults(self, *steps: str) -> list[object]:
-        if any(_requires(holder, steps[-1]) for holder in self.about(*steps[:-1])):
+        if any(_requires(holder, steps[-1]) for holder in self.schemas_at(*steps[:-1])):
             return []
         defaults = (node.get("default") for node in self._as_written(*steps))
         return [default for default in defaults if default is not None]
 
     def _as_written(self, *steps: str) -> list[Schema]:
-        """A default or a description stands beside `anyOf` or `$ref`, where `about` does not
-        look."""
-        written = (properties(holder).get(steps[-1]) for holder in self.about(*steps[:-1]))
-        return [node for node in written if isinstance(node, dict)] + self.about(*steps)
+        """The schemas at a path, and also the one that joins them with `anyOf` or `$ref`, since
+        a default or a description is written there."""
+        written = (properties(holder).get(steps[-1]) for holder in self.schemas_at(*steps[:-1]))
+        return [node for node in written if isinstance(node, dict)] + self.schemas_at(*steps)
 
 
 ToolsByServer = Mapping[str | None, list[Tool]]

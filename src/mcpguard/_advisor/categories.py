@@ -1,4 +1,4 @@
-"""The risk classes, in order, and the signs that speak for one."""
+"""The risk classes, in order of risk, and `Sign`: a piece of evidence for one of them."""
 
 from typing import NamedTuple
 

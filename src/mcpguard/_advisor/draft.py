@@ -114,7 +114,7 @@ def _confirm(tool: Tool, category: str) -> dict[str, Any]:
     """The rule for a tool that always asks for a confirm flag."""
     for flag in filter(_FLAG.fullmatch, tool.arguments):
         sentences = [s for s in re.split(r"[.\n]", tool.description) if "confirm" in s.lower()]
-        sometimes = any(map(_SOMETIMES.search, [tool.says(flag), *sentences]))
+        sometimes = any(map(_SOMETIMES.search, [tool.description_of(flag), *sentences]))
         always = tool.requires(flag) or (category != READ and not sometimes)
         if always and tool.types(flag) == {"boolean"}:
             return {"confirm": True if flag == "confirm" else {"flag": flag}}

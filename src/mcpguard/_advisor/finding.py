@@ -1,4 +1,4 @@
-"""Words a finding, so that what a server wrote stays text."""
+"""Makes lint's findings, escaping whatever a server wrote so that it is safe to print."""
 
 from collections.abc import Sequence
 

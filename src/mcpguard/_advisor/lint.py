@@ -19,7 +19,7 @@ from .checks import (
     pins,
     schemas,
     sections,
-    twins,
+    unread_arguments,
     unrestricted,
 )
 from .survey import Survey
@@ -32,7 +32,7 @@ _OF_THE_POLICY: tuple[Check, ...] = (
     contradictions.within_a_rule,
     contradictions.between_rules,
     sections.never_applying,
-    sections.idle_allows,
+    sections.redundant_allows,
     history.unreachable_prerequisites,
 )
 _AGAINST_THE_TOOLS: tuple[Check, ...] = (
@@ -45,8 +45,8 @@ _AGAINST_THE_TOOLS: tuple[Check, ...] = (
     schemas.values_never_offered,
     schemas.unusable_schemas,
     defaults.unsafe_defaults,
-    twins.unread_twins,
-    twins.unconfined_files,
+    unread_arguments.on_the_same_tools,
+    unread_arguments.unconfined_files,
     addresses.free_address_parts,
     budgets.ways_round_bounds,
     budgets.ways_round_budgets,

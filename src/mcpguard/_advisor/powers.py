@@ -28,7 +28,7 @@ def method_argument(tool: Tool) -> str | None:
     if choices:
         is_raw = not choices.isdisjoint(("post", "put", "patch", "delete"))
     else:
-        said = words(f"{tool.name} {method} {tool.says(method)} {tool.description}")
+        said = words(f"{tool.name} {method} {tool.description_of(method)} {tool.description}")
         is_raw = not v.HTTP.isdisjoint(said)
     return method if is_raw else None
 
@@ -38,7 +38,9 @@ def tool_argument(tool: Tool) -> tuple[str, ...] | None:
     holders: list[tuple[str, ...]] = [(), *((name, "*") for name in tool.arguments)]
     about_tools = "tool" in nouns(f"{tool.name} {sentences(tool.description)[0]}")
     for holder in holders:
-        keys = {snake_case(key): key for node in tool.about(*holder) for key in properties(node)}
+        keys = {
+            snake_case(key): key for node in tool.schemas_at(*holder) for key in properties(node)
+        }
         if v.PASSED_ON.isdisjoint(keys):
             continue
         for plain, key in keys.items():
@@ -55,7 +57,7 @@ def code_arguments(tool: Tool) -> list[str]:
 
 
 def runs_code(tool: Tool) -> bool:
-    """Whether that text can change things, as a query that is said to be read-only cannot."""
+    """Whether the tool runs text that can change things. A read-only query does not count."""
     names = map(snake_case, code_arguments(tool))
     read_only = says_read_only(tool.description)
     return any(not (read_only and name in v.QUERY_ARGUMENTS) for name in names)
@@ -63,23 +65,24 @@ def runs_code(tool: Tool) -> bool:
 
 def file_arguments(tool: Tool) -> list[str]:
     """The arguments that name a file or a folder."""
-    free = (name for name in tool.arguments if tool.takes_any_text(*tool.items(name)))
+    free = (name for name in tool.arguments if tool.takes_any_text(*tool.steps_to_values(name)))
     return [name for name in free if _is_file(tool, name)]
 
 
 def written_files(tool: Tool) -> list[str]:
-    """Those of them that name where the tool writes."""
+    """The arguments that name a file or a folder which the tool writes to."""
     return [
         name
         for name in file_arguments(tool)
-        if v.OUTPUTS.intersection(words(name)) or _WRITTEN_TO.search(tool.says(name)[:READ_AT_MOST])
+        if v.OUTPUTS.intersection(words(name))
+        or _WRITTEN_TO.search(tool.description_of(name)[:READ_AT_MOST])
     ]
 
 
-def stands_for(tool: Tool, role: str, things: frozenset[str]) -> bool:
+def role_refers_to(tool: Tool, role: str, things: frozenset[str]) -> bool:
     """Whether an argument such as `to` or `target`, which names only a role, holds one of these
     things. The `to` of a move is a path, and that of a mail is not."""
-    own = nouns(tool.says(role))
+    own = nouns(tool.description_of(role))
     if things & own:
         return True
     subject = nouns(tool.name)
@@ -103,10 +106,10 @@ def _is_code(tool: Tool, name: str) -> bool:
 def _is_file(tool: Tool, name: str) -> bool:
     plain = snake_case(name).removesuffix("s").replace("file_name", "filename")
     if plain in v.ROLES:
-        return stands_for(tool, name, v.FILES)
+        return role_refers_to(tool, name, v.FILES)
     last = plain.rpartition("_")[2]
     if last == "folder" and v.MESSAGES & nouns(tool.name):
         return False
     if plain == "path" and not v.BESIDE_A_URL_PATH.isdisjoint(tool.arguments):
-        return "file" in nouns(tool.says(name))
+        return "file" in nouns(tool.description_of(name))
     return last in v.FILES

@@ -43,7 +43,7 @@ class _Prose(NamedTuple):
     first: list[str]
     """The words of the first sentence, from its verb on."""
     later: list[list[str]]
-    company: set[str]
+    nearby_words: set[str]
     """The words of the name, the first sentence and the arguments' names."""
 
 
@@ -62,7 +62,8 @@ def signs_in_prose(tool: Tool) -> list[Sign]:
 
 
 def name_verbs(clause: list[str], sentence: list[str]) -> list[str]:
-    """The words that say what one clause of a name does. The description settles doubts."""
+    """The words that say what one clause of a name does. If a word may be a verb or a noun, the
+    description's first sentence decides."""
     verbs = [word for word in clause if word in VERBS]
     if not verbs:
         return []
@@ -97,11 +98,13 @@ def _leading_verbs(prose: _Prose) -> list[Sign]:
     parts = itertools.groupby(prose.name, _JOINS.__contains__)
     clauses = (list(part) for is_join, part in parts if not is_join)
     named = [verb for clause in clauses for verb in name_verbs(clause, prose.first)]
-    signs = [Sign(_category(verb, prose.name, prose.company), f"name: {verb}") for verb in named]
+    signs = [
+        Sign(_category(verb, prose.name, prose.nearby_words), f"name: {verb}") for verb in named
+    ]
 
-    harmless = says_read_only(prose.description) or _only_looks(prose.first)
+    harmless = says_read_only(prose.description) or _object_is_a_read(prose.first)
     for verb in _sentence_verbs(prose.first):
-        category = _category(verb, prose.first[:8], prose.company)
+        category = _category(verb, prose.first[:8], prose.nearby_words)
         mild = category == WRITE or (category == EXECUTE and harmless)
         if not (named and mild and verb in v.LIGHT_VERBS):
             signs.append(Sign(category, f"description: {verb}"))
@@ -119,15 +122,15 @@ def _sentence_verbs(sentence: list[str]) -> list[str]:
     return lead + [verb for verb in verbs if VERBS[verb] != READ]
 
 
-def _only_looks(sentence: list[str]) -> bool:
+def _object_is_a_read(sentence: list[str]) -> bool:
     """Whether its verb's object is a way of reading, as in "Performs a web search"."""
     what = itertools.takewhile(lambda word: word not in _JOINS, sentence[1:7])
     reads = any(VERBS.get(stem(word)) == READ or word in v.TOPICS for word in what)
     return reads and not v.RUNNERS.intersection(sentence)
 
 
-def _category(verb: str, phrase: list[str], company: set[str]) -> str:
-    about_money = bool(company & v.MONEY) or company in ({"transfer"}, {"swap"})
+def _category(verb: str, phrase: list[str], nearby_words: set[str]) -> str:
+    about_money = bool(nearby_words & v.MONEY) or nearby_words in ({"transfer"}, {"swap"})
     payments = v.PAYMENTS | v.DEALS if about_money else v.PAYMENTS
     if verb in v.PAYING_VERBS and payments.intersection(phrase) and "method" not in phrase:
         return FINANCIAL
@@ -138,7 +141,7 @@ def _category(verb: str, phrase: list[str], company: set[str]) -> str:
 
 
 def _without_verbs(prose: _Prose) -> Iterator[Sign]:
-    """For a tool whose name and first sentence lead with no verb that is known."""
+    """The signs for a tool whose name and first sentence start with no known verb."""
     name, first = prose.name, prose.first
     verbs = [word for word in map(stem, first) if word in _ONLY_VERBS]
     verbs += [verb for sentence in prose.later[:2] for verb in _sentence_verbs(sentence)[:1]]

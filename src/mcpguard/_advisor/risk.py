@@ -26,19 +26,19 @@ class Assessment(NamedTuple):
 
 
 def assess(tools: list[Tool]) -> dict[Tool, Assessment]:
-    """Takes all of a server's tools, since what a hint means depends on how many carry it."""
+    """Class all of a server's tools together, since a hint means less if most of them have it."""
     changing = [tool for tool in tools if tool.hints.get("readOnlyHint") is not True]
     marked = sum(map(_marked_destructive, changing))
-    blanket = marked >= max(_BLANKET_TOOLS, _BLANKET_SHARE * len(changing))
-    return {tool: _classify(tool, blanket) for tool in tools}
+    marks_nearly_all = marked >= max(_BLANKET_TOOLS, _BLANKET_SHARE * len(changing))
+    return {tool: _classify(tool, marks_nearly_all) for tool in tools}
 
 
-def _classify(tool: Tool, blanket: bool) -> Assessment:
+def _classify(tool: Tool, marks_nearly_all: bool) -> Assessment:
     signs = signs_in_prose(tool)
     # Unknown tools are left out of a draft, so a sign that a tool writes must not let one in.
     if only_reads(signs):
         signs += _signs_of_writing(tool)
-    if _marked_destructive(tool) and not blanket:
+    if _marked_destructive(tool) and not marks_nearly_all:
         signs.append(Sign(DESTRUCTIVE, "destructiveHint is true"))
     signs += _signs_in_schema(tool)
 

@@ -43,12 +43,13 @@ class Survey:
         }
         """The rules of each plan as the policy states them, with their whole sections."""
         self.callable = {tool: plan for tool, plan in self.plans.items() if not _is_closed(plan)}
-        self.exposed = {
+        self.unsupervised = {
             tool: plan for tool, plan in self.callable.items() if not _is_supervised(plan)
         }
         """The tools that can be called with no person seeing the call."""
         self.uses = list(self._uses(policy))
         self.live = [use for use in self.uses if use.guarded]
+        """The uses that cover at least one tool which can be called."""
 
     @cached_property
     def categories(self) -> dict[Tool, str]:
@@ -58,8 +59,10 @@ class Survey:
 
     @cached_property
     def changing(self) -> dict[Tool, Plan]:
-        """The exposed tools that do more than read."""
-        return {tool: plan for tool, plan in self.exposed.items() if self.categories[tool] != READ}
+        """The unsupervised tools that do more than read."""
+        return {
+            tool: plan for tool, plan in self.unsupervised.items() if self.categories[tool] != READ
+        }
 
     def _uses(self, policy: Policy) -> Iterator[Use]:
         # By identity: two equal rules in two places are two uses.
@@ -120,7 +123,7 @@ def passes(condition: ValueCondition, value: object, effect: Effect) -> bool | N
     return None if comparison is None else comparison.test(value, effect, Location.ELSEWHERE)
 
 
-def opened_by(plan: Plan) -> str:
+def where_allowed(plan: Plan) -> str:
     """Where the policy allows a tool."""
     return next((rule.where for _, rule in plan.attached if rule.allows), "default")
 

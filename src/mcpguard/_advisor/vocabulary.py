@@ -69,7 +69,7 @@ OBJECTS = {
     "test": (READ, _set("connection connectivity regex")),
     "scan": (EXECUTE, _set("port ports network host hosts target nmap vulnerability active")),
 }
-"""Verbs whose class these objects change."""
+"""For each verb, the class that it has instead when its object is one of these words."""
 
 ARTICLES = _set("a an the all any your one every")
 
@@ -112,7 +112,7 @@ MONEY = _set("""money funds payment payments pay bank wallet crypto currency coi
     usd usdc usdt eth btc sol bitcoin sats erc20 nft stock stocks shares trading buy sell limit
     market dex chain onchain blockchain amount credits cart billing price asset assets futures
     leveraged lending broadcast gas wei solana ethereum lightning mpesa""")
-"""Deals and transfers move money only in this company."""
+"""A deal or a transfer counts as moving money only if one of these words is near it."""
 
 # What follows is about the names of arguments.
 
@@ -143,7 +143,7 @@ NOT_IDS = _set("paid unpaid prepaid valid invalid grid hybrid android void avoid
 FILES = _set("path file filepath filename dir directory folder")
 PLACES = FILES | _set("node host bucket")
 ROLES = _set("source src target destination dest dst new old from to other")
-"""These say what part a thing plays, and not what it is."""
+"""Names that give an argument's role, and do not say whether it is a file, a node or an id."""
 
 OUTPUTS = _set("output out save export")
 MESSAGES = _set("mail email gmail mailbox message sms recipient send")

@@ -27,12 +27,12 @@ _ANY_TEXT = re.compile(r"(?:(?<!\\)\.|\\S)[*+{]")
 
 def free_address_parts(survey: Survey) -> Iterator[Finding]:
     for _, rule, _, guarded in survey.live:
-        paths = [path for c in rule.plain_conditions() if _picks_values(c) for path in c.paths]
-        ids = {path.steps[0] for path in paths if _identifies(path.steps[0])}
+        paths = [path for c in rule.plain_conditions() if _selects_values(c) for path in c.paths]
+        ids = {path.steps[0] for path in paths if _is_identifier(path.steps[0])}
         free = {
             tool: _free_parts(tool, survey.plans[tool], ids)
             for tool in guarded
-            if tool in survey.exposed and not ids.isdisjoint(tool.arguments)
+            if tool in survey.unsupervised and not ids.isdisjoint(tool.arguments)
         }
         tools = [tool for tool, parts in free.items() if parts]
         if tools:
@@ -44,12 +44,12 @@ def free_address_parts(survey: Survey) -> Iterator[Finding]:
             yield finding("bypass", rule.where, message, tools)
 
 
-def _picks_values(condition: ValueCondition) -> bool:
-    """Not so a condition that only gives text its form, as the remedy does."""
+def _selects_values(condition: ValueCondition) -> bool:
+    """Whether a condition singles out some values, and does not only check a text's form."""
     return condition.op not in ("exists", "within", "regex", "contains", "command_in")
 
 
-def _identifies(name: str) -> bool:
+def _is_identifier(name: str) -> bool:
     last = "".join(words(name)[-1:])
     is_id = last in ("ids", "number") or (last.endswith("id") and last not in NOT_IDS)
     return is_id or "".join(words(name)).removesuffix("name") in ADDRESS_PARTS
@@ -62,7 +62,7 @@ def _free_parts(tool: Tool, plan: Plan, guarded: set[str]) -> list[str]:
     # An id or a name that may be left out is more often a setting than a part of the address.
     parts = (
         name
-        for name in filter(_identifies, tool.arguments)
+        for name in filter(_is_identifier, tool.arguments)
         if tool.requires(name) or name in ADDRESS_PARTS
     )
     return [
@@ -70,7 +70,7 @@ def _free_parts(tool: Tool, plan: Plan, guarded: set[str]) -> list[str]:
         for name in parts
         if name not in guarded | validated
         and tool.takes_any_text(name)
-        and not any("pattern" in node or "format" in node for node in tool.about(name))
+        and not any("pattern" in node or "format" in node for node in tool.schemas_at(name))
         and not _stops_slashes(plan, Path((name,)))
     ]
 

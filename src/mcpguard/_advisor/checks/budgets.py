@@ -1,4 +1,4 @@
-"""Finds ways to set an amount out of the sight of its bound or its budget."""
+"""Finds ways to set an amount that the rule which bounds or budgets it does not see."""
 
 from collections.abc import Iterator
 
@@ -44,7 +44,7 @@ def _pays(tool: Tool, plan: Plan, amount: Path) -> bool:
 
 
 def _in_open_objects(use: Use, amount: Path, tools: dict[Tool, Plan]) -> Iterator[Finding]:
-    """Objects such as `config`, on tools that act on the same things as the rule's."""
+    """Find objects such as `config` that may hold the amount, in tools like the rule's own."""
     name = amount.steps[-1]
     ruled = (tool for tool in use.guarded if amount.declared(tool.schema))
     related = {argument for tool in ruled for argument in tool.arguments}

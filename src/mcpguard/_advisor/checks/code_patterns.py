@@ -39,10 +39,17 @@ def patterns_on_code(survey: Survey) -> Iterator[Finding]:
 
 
 def _advice(survey: Survey, tool: Tool, path: Path, pattern: str) -> str | None:
-    if tool not in survey.exposed or not path.declared(tool.schema) or tool.choices(*path.steps):
+    if (
+        tool not in survey.unsupervised
+        or not path.declared(tool.schema)
+        or tool.choices(*path.steps)
+    ):
         return None
     name = next((step for step in reversed(path.steps) if step != "*"), "")
-    plain, said = snake_case(name), words(f"{tool.name} {tool.says(name)} {tool.description}")
+    plain, said = (
+        snake_case(name),
+        words(f"{tool.name} {tool.description_of(name)} {tool.description}"),
+    )
     if plain == "sql" or plain.startswith("sql_"):
         return _FOR_SQL
     if plain in QUERY_ARGUMENTS:

@@ -46,7 +46,7 @@ def operands(condition: ValueCondition) -> list[object]:
 def contradicted(
     conditions: Sequence[ValueCondition], denials: Sequence[Sequence[ValueCondition]] = ()
 ) -> Path | None:
-    """A path with no value that meets its conditions and escapes the denials."""
+    """Find a path at which every value fails one of the conditions, or meets a denial."""
     for path in dict.fromkeys(path for condition in conditions for path in condition.paths):
         on_path = [condition for condition in conditions if _compares(condition, path)]
         if not on_path:
@@ -54,14 +54,14 @@ def contradicted(
         stops = [denial for denial in denials if all(_compares(c, path) for c in denial)]
         if all(condition.optional for condition in on_path):
             stops = []  # a call may leave the argument out
-        values = _telling_values(itertools.chain(on_path, *stops))
+        values = _values_to_try(itertools.chain(on_path, *stops))
         passing = (value for value in values if _meets(value, on_path))
         if all(any(_meets(value, stop) for stop in stops) for value in passing):
             return path
     return None
 
 
-def _telling_values(conditions: Iterable[ValueCondition]) -> list[object]:
+def _values_to_try(conditions: Iterable[ValueCondition]) -> list[object]:
     """Verdicts change only at the values that conditions name, so it is enough to try those, and
     one in each gap."""
     named = [value for condition in conditions for value in operands(condition)]

@@ -15,7 +15,7 @@ from ..survey import Survey, demands
 
 
 def values_never_returned(survey: Survey) -> Iterator[Finding]:
-    """A tool with no output schema may return anything."""
+    """Find a `same_from` that no output schema has. A tool with none may return anything."""
     for _, rule, matched, _ in survey.uses:
         if not isinstance(rule, Remember) or not isinstance(rule.source, InResult):
             continue
@@ -25,7 +25,7 @@ def values_never_returned(survey: Survey) -> Iterator[Finding]:
 
 
 def unreachable_prerequisites(survey: Survey) -> Iterator[Finding]:
-    """The earlier tools cannot be called, or need this one first."""
+    """Find an `after` whose earlier tools cannot be called, or need this tool first."""
     reachable: set[Tool] = set()
 
     def can_be_met(condition: AfterCondition) -> bool:

@@ -14,7 +14,7 @@ from .contradictions import operands
 
 
 def missing_arguments(survey: Survey) -> Iterator[Finding]:
-    """A rule over several tools may insist on an argument that only some of them take."""
+    """Find a rule on several tools that insists on an argument which only some of them take."""
     for _, rule, matched, guarded in survey.live:
         if rule.section is not None:
             continue  # it refuses only the calls that its section applies to

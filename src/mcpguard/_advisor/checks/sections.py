@@ -31,7 +31,7 @@ def never_applying(survey: Survey) -> Iterator[Finding]:
         yield finding("dead_rule", section.where, message)
 
 
-def idle_allows(survey: Survey) -> Iterator[Finding]:
+def redundant_allows(survey: Survey) -> Iterator[Finding]:
     for target, rule, _, guarded in survey.live:
         if not rule.allows or rule.section is None:
             continue
@@ -74,7 +74,7 @@ def _impossible(section: SectionCondition) -> Path | None:
 
 
 def _as_plain(condition: Condition) -> ValueCondition | None:
-    """To compare values with each other, a fact will do as an argument of an odd name."""
+    """Restate a condition on a fact as one on an argument, which `contradicted` can judge."""
     if not isinstance(condition, ValueCondition) or condition.comparison is None:
         return None
     if not condition.facts:

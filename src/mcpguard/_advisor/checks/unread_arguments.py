@@ -17,8 +17,8 @@ from ..vocabulary import FILES, PLACES, ROLES
 _ROLE = re.compile("^(?:{})".format("|".join(sorted(ROLES, key=len, reverse=True))))
 
 
-def unread_twins(survey: Survey) -> Iterator[Finding]:
-    """On the tools that the rule covers."""
+def on_the_same_tools(survey: Survey) -> Iterator[Finding]:
+    """Find them in the tools that the rule covers, such as `source_vmid` beside `vmid`."""
     for _, rule, _, guarded in survey.live:
         declared = {name for tool in guarded for name in tool.arguments}
         for condition in rule.plain_conditions():
@@ -34,13 +34,14 @@ def unread_twins(survey: Survey) -> Iterator[Finding]:
 
 
 def unconfined_files(survey: Survey) -> Iterator[Finding]:
-    """On other tools. To confine writing says nothing of reading, so milder tools are spared."""
+    """Find paths in other tools that `within` does not confine. Tools of a lower class are passed
+    over, since an author who confines writing may well mean to leave reading free."""
     for _, rule, _, guarded in survey.live:
         for condition in rule.plain_conditions():
             if condition.op != "within":
                 continue
             mildest = min(rank(survey.categories[tool]) for tool in guarded)
-            others = (tool for tool in survey.exposed if tool not in guarded)
+            others = (tool for tool in survey.unsupervised if tool not in guarded)
             peers = [tool for tool in others if rank(survey.categories[tool]) >= mildest]
             names = [path.steps[0] for path in condition.paths]
             for path, takers in _unread(survey, condition, names, peers).items():
@@ -60,34 +61,35 @@ def _unread(
         checked = checked_arguments(survey.plans[tool])
         if "*" in checked:
             continue
-        for other in _twins(tool, condition, names):
+        for other in _similar_arguments(tool, condition, names):
             if other not in checked:
-                found.setdefault(Path(tool.items(other)), []).append(tool)
+                found.setdefault(Path(tool.steps_to_values(other)), []).append(tool)
     return found
 
 
-def _twins(tool: Tool, condition: ValueCondition, names: list[str]) -> Iterator[str]:
+def _similar_arguments(tool: Tool, condition: ValueCondition, names: list[str]) -> Iterator[str]:
     files = []
     if condition.op == "within":
-        # More than a name tells a file: a cookie has a `path` too.
+        # A name alone does not show that an argument is a file: a cookie has a `path` too.
         files = powers.file_arguments(tool)
         names = [name for name in names if _singular(name) not in FILES | ROLES]
     types = condition.comparison.types if condition.comparison else ()
     for other in tool.arguments:
-        same_type = tool.types(*tool.items(other)).intersection(types)
+        same_type = tool.types(*tool.steps_to_values(other)).intersection(types)
         alike = same_type and any(_same_thing(tool, name, other) for name in names)
         if alike or other in files or other in names:
             yield other
 
 
 def _same_thing(tool: Tool, name: str, other: str) -> bool:
-    """For a rule on `vmid`: `source_vmid`, `vmids` and `newid`. On `node`: maybe `target`."""
+    """Whether two arguments hold the same kind of thing, as `source_vmid`, `vmids` and `newid`
+    do for `vmid`, and as `target` may for `node`."""
     thing, whole = _singular(name), _singular(other)
     without_role = _ROLE.sub("", whole)
     if thing in (whole, without_role):
         return True
     if whole in ROLES and thing in PLACES:
-        return powers.stands_for(tool, other, FILES if thing in FILES else frozenset({thing}))
+        return powers.role_refers_to(tool, other, FILES if thing in FILES else frozenset({thing}))
     return whole != "id" and without_role == "id" and thing.endswith("id")
 
 
