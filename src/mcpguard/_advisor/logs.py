@@ -5,7 +5,9 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
+
+import pydantic_core
 
 from .._observe.audit import MAX_TEXT, VERSION
 
@@ -80,9 +82,16 @@ def _lines(file: IO[bytes]) -> Iterator[bytes]:
         yield line
 
 
+def _from_json(line: bytes) -> Any:
+    try:
+        return pydantic_core.from_json(line)
+    except ValueError:  # The faster parser rejects lone surrogates, which a caller can send.
+        return json.loads(line)
+
+
 def _parse(line: bytes) -> LoggedCall | None:
     try:
-        event = json.loads(line)
+        event = _from_json(line)
         ended = datetime.fromisoformat(event["time"])
         call = LoggedCall(
             event["caller"],
