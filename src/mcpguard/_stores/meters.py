@@ -309,9 +309,11 @@ class Unmarked:
 
 def ages(mark: Marked | None, now: int) -> dict[str, int]:
     """How long ago each source wrote the mark."""
-    if mark is None or mark.expiry <= now:
-        return {}
-    return {source: max(now - then, 0) for source, then in mark.written.items()}
+    found = {}
+    if mark is not None and mark.expiry > now:
+        for source, then in mark.written.items():  # quicker than a comprehension with `max`
+            found[source] = now - then if now > then else 0
+    return found
 
 
 Meter = Bucket | Quota

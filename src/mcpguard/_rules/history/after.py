@@ -83,14 +83,15 @@ class AfterCondition(StoredCondition):
 
     def steps(self, context: Context, effect: Effect, where: str) -> Iterator[Step]:
         services, look_up = context.services, self._compile_lookup(effect)
+        place = self.name, effect
 
         def look_back(check: Check) -> None:
             recalled = check.state(_Recalled)
             recalled.services = services
             try:
-                lookup = recalled.lookups[self.name, effect] = look_up(check)
+                lookup = recalled.lookups[place] = look_up(check)
             except Unjudgeable as problem:  # it refuses the call only if it comes to be judged
-                recalled.lookups[self.name, effect] = problem
+                recalled.lookups[place] = problem
                 return
             for keys in lookup:
                 recalled.keys += keys or ()
@@ -143,6 +144,12 @@ class AfterCondition(StoredCondition):
         read = reader(same) if isinstance(same, Path) else None
         spelt = sources[0].spelt
 
+        def keys_for(check: Check, text: str) -> list[str]:
+            keys = []
+            for each in sources:  # a comprehension would cost a call of its own
+                keys.append(each.key(check, text))
+            return keys
+
         def look_up(check: Check) -> _Lookup:
             if same is None:
                 return [[sources[0].key(check)]]
@@ -157,13 +164,10 @@ class AfterCondition(StoredCondition):
                 raise Unjudgeable(f"{same} must hold at most {MAX_VALUES:,} values")
             lookup: _Lookup = []
             for value in values:
-                text = spelt(value)
-                lookup.append(
-                    None if value is None else [each.key(check, text) for each in sources]
-                )
+                lookup.append(None if value is None else keys_for(check, spelt(value)))
             if effect is RESTRICTS and any(lookup):
                 # These are marked by calls whose values could not be read.
-                lookup.append([each.key(check) for each in sources])
+                lookup.append(keys_for(check, ""))
             return lookup
 
         return look_up
