@@ -39,7 +39,8 @@ class Charge:
     because a test may hold that still."""
 
 
-class Shortfall(NamedTuple):
+@dataclass(slots=True)
+class Shortfall:
     """The charge to report when a call does not fit.
 
     That is an `Unmarked` if one fails, or else the limit with the longest wait, or else a slot.
