@@ -30,7 +30,7 @@ def gated(served: Served, call_next: Next) -> Next:
         def run(arguments: Any) -> Awaitable[Any]:
             return passed_on(context.copy(message=call.model_copy(update={"arguments": arguments})))
 
-        return await served.gate(current_request(), call.name, call.arguments, call.meta, run)
+        return await served.gate(current_request, call.name, call.arguments, call.meta, run)
 
     async def passed_on(context: Any) -> Any:
         running, dispatch = served.context.running.get(), (id(served.server), context.message.name)

@@ -80,7 +80,7 @@ class MountedCall:
         reason = "The guarded server has no one name for it"
         fault = None if outer else Refusal("denied", reason, "mounted tool")
         run = partial(self.mounts.run, server, tool.name if tool else name, run)
-        return await served.gate(current_request(), outer or name, arguments, version, run, fault)
+        return await served.gate(current_request, outer or name, arguments, version, run, fault)
 
     async def _go_on(self, running: Running, arguments: Any, run: Run) -> Any:
         """Go on with the running call, which the mounted server's middleware may have changed."""

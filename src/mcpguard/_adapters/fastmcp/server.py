@@ -124,7 +124,7 @@ class _FastMCP(Served):
 
     async def dispatch(self, server: Any, name: str, version: Any, run: Run, arguments: Any) -> Any:
         run = partial(self.mounts.run, server, name, run)
-        return await self.gate(current_request(), name, arguments, version, run)
+        return await self.gate(current_request, name, arguments, version, run)
 
     async def find(self, name: str, meta: Any) -> Registered | None:
         try:

@@ -30,7 +30,9 @@ def guard_server(server: Any, wrap: Wrap) -> None:
         def run(checked: Any) -> Any:
             return inner(name, checked, context, *args, **kwargs)
 
-        request = None if context is None else context._request_context
+        def request() -> Any:
+            return None if context is None else context._request_context
+
         return served.gate(request, name, arguments, None, run)
 
     below = need(server, "_lowlevel_server" if MCP2 else "_mcp_server")
