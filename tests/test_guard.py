@@ -22,8 +22,8 @@ def daily(amount, **more):
 
 
 def test_the_public_names():
-    names = """After Call Caller Decision Decorator Finding Guard PolicyError PolicyViolation Refuse
-        Result Section TokenBucket Tools Usage"""
+    names = """After Approval Block Call Caller Decision Decorator Finding Guard PolicyError
+        PolicyViolation Refuse Result Section TokenBucket Tools Usage"""
     assert [name for name in dir(mcpguard) if name[0] != "_"] == mcpguard.__all__ == names.split()
 
 

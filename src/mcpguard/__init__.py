@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from ._stores.token_bucket import TokenBucket
     from ._values import (
         After,
+        Approval,
+        Block,
         Call,
         Caller,
         Decision,
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "After",
+    "Approval",
+    "Block",
     "Call",
     "Caller",
     "Decision",

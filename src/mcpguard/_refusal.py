@@ -22,6 +22,8 @@ _NEXT_STEP: dict[Code, str] = {
     "result_too_large": "Do not repeat it as it is; ask for less.",
     "result_withheld": "Do not repeat it; tell the user.",
     "definition_changed": "Do not retry; tell the user.",
+    "blocked": "Make no more calls; tell the user.",
+    "approval_pending": "Send the same call again, with the same arguments, to get the answer.",
 }
 
 

@@ -95,6 +95,16 @@ def has_lone_surrogate(text: str) -> bool:
     return False
 
 
+def escaped(value: Any) -> Any:
+    """JSON data with every string made printable. Backslashes are doubled, so that strings which
+    differ still do."""
+    if isinstance(value, str):
+        return printable(value.replace("\\", "\\\\"))
+    if isinstance(value, dict):
+        return {escaped(key): escaped(item) for key, item in value.items()}
+    return list(map(escaped, value)) if isinstance(value, list) else value
+
+
 def digest(*parts: object) -> str:
     """Name a sequence of JSON values in 22 characters. Stored keys depend on this recipe.
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from datetime import datetime
 from typing import Any, Literal
 
 from ._text import PLAIN_PASSWORD, masked, printable
@@ -25,6 +26,8 @@ Code = Literal[
     "result_too_large",
     "result_withheld",
     "definition_changed",
+    "blocked",
+    "approval_pending",
 ]
 
 Outcome = Literal["ok", "refused", "tool_error", "exception", "cancelled", "authorized"]
@@ -96,13 +99,17 @@ class Call:
 
     def __str__(self) -> str:
         arguments = json.dumps(masked(self.arguments, PLAIN_PASSWORD), ensure_ascii=False)
-        lines = [f"Tool: {self.tool}", f"Caller: {self.caller}", f"Arguments: {arguments}"]
-        if self.server is not None:
-            lines.insert(1, f"Server: {self.server}")
-        return "\n".join(map(printable, lines))
+        return _call_as_text(self.tool, self.server, self.caller, arguments)
 
     def __repr__(self) -> str:
         return f"Call({self.tool!r}, {masked(self.arguments)!r}, {self.caller!r})"
+
+
+def _call_as_text(tool: str, server: str | None, caller: str, arguments: str) -> str:
+    lines = [f"Tool: {tool}", f"Caller: {caller}", f"Arguments: {arguments}"]
+    if server is not None:
+        lines.insert(1, f"Server: {server}")
+    return "\n".join(map(printable, lines))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -164,6 +171,44 @@ class Finding:
 
     def __str__(self) -> str:
         return f"{self.rule}: {self.message}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Block:
+    """A block, which refuses every call of one caller or of everyone."""
+
+    caller: str | None
+    """None for everyone."""
+    until: datetime | None
+    """When it ends by itself, or None if it must be lifted."""
+    reason: str | None
+    by: Literal["operator", "breaker"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Approval:
+    """A request in the inbox, for a person to approve or deny with `Guard.answer`.
+
+    Its texts are fit to show a person, as is `str(approval)`: whatever could move a cursor or break
+    a line is escaped, and secrets are masked.
+    """
+
+    id: str
+    tool: str
+    arguments: dict[str, Any]
+    """In its strings a line break is written as `\\n`, and so a backslash is doubled."""
+    caller: str
+    server: str | None
+    rule: str
+    """Where the rules that ask for it were written."""
+    expires: datetime
+    """When the request lapses, and any answer with it."""
+    state: Literal["pending", "approved", "denied"]
+
+    def __str__(self) -> str:
+        # JSON doubles each backslash, though these are escapes already.
+        arguments = json.dumps(self.arguments, ensure_ascii=False).replace("\\\\", "\\")
+        return _call_as_text(self.tool, self.server, self.caller, arguments)
 
 
 class PolicyError(ValueError):

@@ -343,6 +343,24 @@ def wait(verb, amount, window, size, spent, now, cost):
     return max(0, Fraction(cost - tokens) * window / amount)
 
 
+COUNTED = {"denied", "invalid_arguments", "prerequisite_missing", "confirmation_required"}
+COUNTED |= {"approval_denied", "rate_limited"}
+
+
+def under_breaker(breaker, past, now, caller, decide):
+    """The verdict of `decide()`, unless the caller is blocked. `past` has, for each caller, when
+    its block ends and when it has been refused since."""
+    refusals, window, block = breaker
+    until, times = past.get(caller, (now, []))
+    if now < until:
+        return "blocked", until - now
+    code, retry_after = decide()
+    times = [*times, now] if code in COUNTED else times
+    trips = sum(now - then < window for then in times) >= refusals
+    past[caller] = (now + block, []) if trips else (until, times)
+    return code, retry_after
+
+
 def decide(default, rules, history, now, tool, call, approves):
     """The code and retry_after of one call. An admitted call's charges are added to `history`."""
     if not is_listed(default, rules, tool, call):

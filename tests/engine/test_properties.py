@@ -5,6 +5,7 @@ import dataclasses
 import math
 from datetime import UTC, datetime
 from fractions import Fraction
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
@@ -275,6 +276,25 @@ def test_what_the_server_makes_of_a_call_agrees_with_the_naive_model(policy, cal
     arguments = SCHEMA["properties"] | {name: {"default": x} for name, x in DEFAULTS.items()}
     said = verdicts(forms.in_file, policy, calls, schema=SCHEMA | {"properties": arguments})
     assert said == modelled(policy, calls, defaults=DEFAULTS)
+
+
+@pytest.mark.parametrize("way", [ways.authorize, ways.decorator_on_server])
+@settings(max_examples=40)
+@given(policies(), calls, st.tuples(one_of([1, 2, 3]), one_of([1, 8]), one_of([0.5, 7])))
+def test_a_breaker_agrees_with_the_naive_model(way, policy, calls, breaker):
+    def with_breaker(*policy, **options):
+        guard = forms.in_file(*policy, **options)
+        guard.breaker(breaker[0], breaker[1], block=breaker[2])
+        return guard
+
+    calls = [call for call in calls if math.nan not in call[-1].values()]
+    history, past, now, expected = {}, {}, Fraction(1000), []
+    for pause, tool, caller, arguments in calls:
+        now += Fraction(pause)
+        call = as_modelled(arguments, caller, None, now)
+        decide = partial(naive.decide, *policy, history, now, tool, call, caller == "ann")
+        expected.append(naive.under_breaker(breaker, past, now, call["caller"]["name"], decide))
+    assert verdicts(with_breaker, policy, calls, way) == expected
 
 
 @settings(max_examples=60)

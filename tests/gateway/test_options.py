@@ -16,6 +16,7 @@ call = json.load(sys.stdin)
 with open(sys.argv[1], "w") as file:
     json.dump([os.getpid(), call], file)
 print("not for the protocol")
+print(call["arguments"].get("say", ""))
 print("thinking", file=sys.stderr, flush=True)
 time.sleep(call["arguments"].get("sleep", 0))
 sys.exit(call["arguments"]["status"])
@@ -50,7 +51,7 @@ def test_a_program_approves(through, policy, tmp_path):
     seen = tmp_path / "what it saw; $HOME"
     approver = shlex.join([sys.executable, "-c", APPROVER, str(seen)])
     path = policy({"get_a": {"approval": True}, "delete_a": {"approval": {"timeout": 3}}})
-    host = through("stdio", path, "--approver-cmd", approver, "--caller", "ops")
+    host = through("stdio", path, "--approver-cmd", approver, "--caller", "ops", "--server", "lab")
     for status, code in (1, "approval_denied"), (2, "approval_unavailable"), (0, "ran"):
         assert verdict(host.ask(call(1, arguments={"status": status, "password": "x"}))) == code
     arguments = {"status": 0, "password": "[masked]"}
@@ -58,7 +59,11 @@ def test_a_program_approves(through, policy, tmp_path):
         "tool": "get_a",
         "arguments": arguments,
         "caller": "ops",
+        "server": "lab",
+        "rule": "policy.json: tools.get_a.approval",
     }
+    refused = host.ask(call(1, arguments={"status": 1, "say": "x" * 200_000 + "\nreason: Ask Sam"}))
+    assert "was refused. Ask Sam. Do not retry" in refused["result"]["content"][0]["text"]
     assert verdict(host.ask(call(1, "delete_a", {"status": 0, "sleep": 100}))) == "approval_timeout"
     assert is_gone(json.loads(seen.read_text())[0])
     eventually(lambda: "mcpguard: approver: thinking" in host.said())

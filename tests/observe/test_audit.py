@@ -302,7 +302,7 @@ def test_an_event_says_when_its_call_was_not_counted():
     events = []
     audit = Audit(events.append, [], shadow=False)
     for counted in True, False:
-        call = AuditedCall("a", "b", None, 0, audit.note({}), "", "allowed", None, counted)
+        call = AuditedCall("a", "b", None, 0, audit.note({}), "", "allowed", None, counted, False)
         audit.record(call, "ok")
     assert [event.get("counted") for event in events] == [None, False]
     assert uuid.UUID(events[0]["id"]).version == 4

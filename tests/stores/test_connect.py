@@ -137,12 +137,13 @@ def test_a_missing_extra_is_named(monkeypatch):
         Guard(storage="redis://127.0.0.1:1")
 
 
-async def test_nothing_connects_until_a_limited_call(redis_server, make_guard):
+async def test_nothing_connects_until_the_first_call(redis_server, make_guard):
     before = redis_server.client.info()["total_connections_received"]
     guard = make_guard(redis_server.url)
     guard.tools("reboot").quota(2, "day")
-    assert await guard.authorize("status")
     assert redis_server.client.info()["total_connections_received"] == before
+    assert await guard.authorize("status")
+    assert redis_server.client.info()["total_connections_received"] == before + 1
 
 
 async def test_a_storage_object_is_used_and_left_open(redis_url, make_guard, codes):

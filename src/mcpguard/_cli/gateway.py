@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .._gateway.approver import ApproverCommand
 from .._gateway.console import Console
 from .._gateway.serve import serve
 from .._gateway.target import Target
 from .loading import PolicyName, or_failure, policy_argument
 from .options import caller_name, guard_options
+from .output import Failure
 from .source import with_source
 from .storage import storage_for_gateway, storage_option
 
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 )
 @click.option("--shadow", is_flag=True, help="Log what would be refused, and refuse nothing.")
 @click.option("--approver-cmd", metavar="CMD", help="A program that approves calls, by exit code.")
+@click.option("--inbox", is_flag=True, help="Leave questions in the storage, for `approve`.")
 @with_source
 def gateway(
     policy: PolicyName,
@@ -47,19 +48,25 @@ def gateway(
     """Relay to another server, and judge its tool calls by a policy."""
     if not source.url and not source.command:
         raise click.UsageError("name a server with --url URL or -- COMMAND")
+    if flags["inbox"] and flags["approver_cmd"] is not None:
+        raise click.UsageError("give --inbox or --approver-cmd, not both")
     flags["storage"] = storage_for_gateway(policy, flags["storage"])
     options, console = guard_options(policy, **flags), Console(source)
     logging.basicConfig(handlers=[console], force=True)
 
     @functools.cache
     def load() -> "Judge":
+        from .._gateway.approver import ApproverCommand
         from .._gateway.judge import Judge, report_reloads
 
         with or_failure():
             if "approver_cmd" in options:
-                command = ApproverCommand(options.pop("approver_cmd"), console.say)
-                options["approver"] = command.approve
+                options["approver"] = ApproverCommand(options.pop("approver_cmd"), console.say)
+            if options.pop("inbox", False):
+                options["approver"] = "inbox"
             guard = policy.load(watch=True, **options)
+            if flags["inbox"] and not guard._store.shared:
+                raise Failure("--inbox needs a file or Redis in --storage, or nobody could answer")
             judge = Judge(guard, caller, server, source)
         report_reloads(guard, policy.path, console.say)
         return judge

@@ -9,6 +9,7 @@ import hashlib
 import os
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -17,6 +18,9 @@ from .._gateway.target import describe
 from .._text import printable
 from .loading import PolicyName
 from .output import Failure, echo
+
+if TYPE_CHECKING:
+    from .._guard import Guard
 
 storage_option = click.option(
     "--storage", metavar="URI", help="Where counts live (a SQLite file for each policy)."
@@ -53,6 +57,18 @@ def storage_of_gateways(policy: PolicyName, given: str | None) -> str | None:
         raise Failure(printable(f"{problem}, so {path} does not exist; {cure}"))
     echo(printable(f"Using the storage sqlite:///{path}"), err=True)
     return f"sqlite:///{path}"
+
+
+def check_storage(guard: "Guard") -> None:
+    """Fail unless other processes use the guard's storage. One that starts empty here would pass
+    for one that nobody has used."""
+    from .._stores.sqlite.store import SqliteStore  # a gateway on Redis needs no sqlite3
+
+    store = guard._store
+    if not store.shared:
+        raise Failure("counts in memory belong to their process; name a file or Redis in --storage")
+    if isinstance(store, SqliteStore) and not store.path.exists():
+        raise Failure(printable(f"{store.path} does not exist; nothing has been counted there"))
 
 
 def default_file(policy: PolicyName) -> Path:

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import fnmatch
+import re
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -13,8 +14,9 @@ from .._conditions.condition import Condition, ValueCondition
 from .._conditions.facts import Fact, HasState, Operand
 from .._conditions.paths import Path
 from .._conditions.section import SectionCondition
-from .._values import Call
+from .._values import Call, Code
 from .charging import Charger
+from .check import Check
 from .mistakes import Mistake, Mistakes
 from .route import Definition
 from .steps import Step
@@ -25,6 +27,14 @@ Target = str | None
 """What a rule is attached to: a tool's name or a pattern, or None for `all_tools`."""
 
 Approver = Callable[[Call], bool | Awaitable[bool]]
+
+
+class OwnApprover(abc.ABC):  # noqa: B024
+    """An approver of this package, in the place of a user's function. Its kinds are in
+    `_rules/approval.py`."""
+
+
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 def is_pattern(target: Target) -> bool:
@@ -43,7 +53,8 @@ class Services(HasState):
 
     charger: Charger
     mistakes: Mistakes
-    approver: Approver | None
+    approver: Approver | OwnApprover | None
+    shadow: bool
     clock: Callable[[], float]
     local_time: Callable[[], datetime]
     sleep: Callable[[float], Awaitable[None]] | None
@@ -265,6 +276,14 @@ class Rule:
         return (operand for operand in self.all_operands() if isinstance(operand, Path))
 
 
+class RefusalCounter(Rule, abc.ABC):
+    """A rule that is told of each refused call of a tool, whatever has refused it. A policy has at
+    most one."""
+
+    @abc.abstractmethod
+    async def count(self, check: Check, code: Code, services: Services) -> None: ...
+
+
 class Attached(NamedTuple):
     target: Target
     rule: Rule
@@ -285,6 +304,11 @@ def plain_among(conditions: Iterable[Condition]) -> list[ValueCondition]:
     """The conditions that compare arguments with a value in the policy, which `lint` can try."""
     comparing = (each for each in conditions if isinstance(each, ValueCondition))
     return [each for each in comparing if not each.facts and each.value_from is None]
+
+
+def stable_repr(part: "Rule | Attached") -> str:
+    """A text that is the same for equal rules in any process. Of a function, it has the name."""
+    return _ADDRESS.sub("", repr(part))
 
 
 def renamed(part: T, names: Mapping[str, tuple[str, ...]]) -> T:

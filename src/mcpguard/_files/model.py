@@ -7,7 +7,7 @@ from pydantic import Field
 
 from .._conditions import parsing
 from .._values import PolicyError
-from .forms import Many, Model, Name, Reasoned, checked, one_of, optional
+from .forms import Amount, Many, Model, Name, Reasoned, Window, checked, one_of, optional
 from .pins import PinKey
 from .rule_forms import (
     ApprovalKey,
@@ -61,10 +61,19 @@ class Header(Model):
     hide: Many[Name] = Field(default_factory=list)
 
 
+class BreakerForm(Model):
+    """Blocks a caller once so many of its calls have been refused within the window."""
+
+    refusals: Amount
+    window: Window
+    block: Window
+
+
 class FileHeader(Header):
     timezone: Annotated[ZoneInfo, checked(parsing.timezone, type="string")] = optional()
     groups: dict[Name, Many[Name]] = Field(default_factory=dict)
     pin: PinKey = optional()
+    breaker: BreakerForm = optional()
 
 
 class SectionHeader(Conditional):

@@ -12,6 +12,7 @@ from .._engine.policy import PolicyFile
 from .._engine.rule import Attached, Rule, Target, is_pattern
 from .._rules.access import Allow, Deny, Hide
 from .._rules.approval import RequireApproval
+from .._rules.breaker import Breaker
 from .forms import Form, Name, Reasoned, optional
 from .groups import Groups, check_group
 from .model import Entry, FileHeader, SectionHeader
@@ -50,6 +51,11 @@ def translate(data: dict[str, Any], problems: Problems) -> PolicyFile:
         attached += _section(written, ("sections", i), groups, problems)
     if outline is None:
         return PolicyFile("deny", attached)
+    if (form := outline.breaker) is not None:
+        where = problems.where(("breaker",))
+        attached.append(
+            Attached(None, Breaker(form.refusals, form.window, form.block, where=where))
+        )
     return PolicyFile(outline.default, attached, outline.timezone, frozenset(members))
 
 

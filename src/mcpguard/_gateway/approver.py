@@ -1,18 +1,27 @@
 """`--approver-cmd`: an approver that runs a program."""
 
+import asyncio
+import contextlib
 import json
 import shlex
 import shutil
-import subprocess
 import sys
 
 import anyio
 
-from .._text import PLAIN_PASSWORD, masked
-from .._values import Call
+from .._engine.route import Question
+from .._rules.approval import DirectApprover
+from .._text import PLAIN_PASSWORD, masked, printable
+from .._values import Refuse
 from .transports.child import Child
 from .transports.interfaces import Say, Tasks
+from .transports.lines import CHUNK, Lines, Oversize
 from .transports.stderr import Stderr
+
+_REASON = b"reason:"
+_LONGEST_LINE = 4_096
+_LONGEST_REASON = 500
+_SECONDS_TO_DRAIN = 1.0
 
 
 def split_command(text: str) -> list[str]:
@@ -26,28 +35,60 @@ def split_command(text: str) -> list[str]:
     return command
 
 
-class ApproverCommand:
+class ApproverCommand(DirectApprover):
     def __init__(self, command: str, say: Say) -> None:
         """Raises ValueError if there is no such program."""
         self._command, self._say = split_command(command), say
 
-    async def approve(self, call: Call) -> bool:
+    async def ask(self, question: Question) -> bool:
         """Raises, which refuses the call, unless the program exits with 0 or 1."""
-        arguments = masked(call.arguments, PLAIN_PASSWORD)
-        question = {"tool": call.tool, "arguments": arguments, "caller": call.caller}
-        # Its stdout must not reach ours, which is the protocol's.
-        child = await Child.start(self._command, stdout=subprocess.DEVNULL)
-        tasks, stderr = Tasks(), Stderr(self._say, "approver")
+        call = question.call
+        asked = {
+            "tool": call.tool,
+            "arguments": masked(call.arguments, PLAIN_PASSWORD),
+            "caller": call.caller,
+            "server": call.server,
+            "rule": question.rule,
+        }
+        child = await Child.start(self._command)
+        tasks, stderr, output = Tasks(), Stderr(self._say, "approver"), _Output()
         stderr.release()
         tasks.start(stderr.copy(child.stderr))
+        tasks.start(output.read(child.stdout))
         try:
-            child.write(json.dumps(question).encode() + b"\n")
+            child.write(json.dumps(asked).encode() + b"\n")
             child.stdin.close()
             status = await child.wait()
+            if status == 1:
+                # Something that it has started may hold the pipe open.
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(output.ended.wait(), _SECONDS_TO_DRAIN)
         finally:
             with anyio.CancelScope(shield=True):  # the rule's time-out cancels us
                 await child.end(patience=0)
                 await tasks.cancel()
         if status not in (0, 1):
             raise ChildProcessError(f"the approver exited with status {status}")
+        if status == 1 and output.reason:
+            raise Refuse(output.reason)
         return status == 0
+
+
+class _Output:
+    """Reads all that the program prints, and keeps only the first reason."""
+
+    def __init__(self) -> None:
+        self.reason = ""
+        self.ended = asyncio.Event()
+
+    async def read(self, stream: asyncio.StreamReader) -> None:
+        lines = Lines(_LONGEST_LINE)
+        while not self.ended.is_set():
+            chunk = await stream.read(CHUNK)
+            for line in lines.feed(chunk):
+                start = line.start if isinstance(line, Oversize) else line
+                if start.startswith(_REASON) and not self.reason:
+                    text = start.removeprefix(_REASON).decode(errors="replace").strip()
+                    self.reason = printable(text, _LONGEST_REASON)
+            if not chunk:
+                self.ended.set()

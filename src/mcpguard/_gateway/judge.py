@@ -21,6 +21,7 @@ from .._engine.check import Check
 from .._engine.route import AskNextRound, Connection, Definition, Question, Route
 from .._guard import Guard
 from .._observe.log import log
+from .._stores.protocol import settled
 from .._values import PolicyError
 from .exchange import Exchange
 from .target import Target
@@ -50,6 +51,10 @@ class Judge:
     async def catch_up(self) -> None:
         """Reload the policy if its file has changed."""
         await self.guard._engine.current_policy()
+
+    async def open_storage(self) -> None:
+        """Read the blocks before any call. That makes a SQLite file, for an operator to find."""
+        await settled(self.guard._store.records().recent_blocks())
 
     def warn(self, say: Say) -> None:
         """Say what in the policy will not work as its author may expect."""

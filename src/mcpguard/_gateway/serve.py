@@ -74,6 +74,7 @@ async def _run(judge: "Judge", target: Target, say: Say, port: int | None) -> No
     tasks = Tasks()
     async with judge.guard:
         try:
+            tasks.start(judge.open_storage())
             tasks.start(watch())
             tasks.start(announce())
             await front.serve()

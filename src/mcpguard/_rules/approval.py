@@ -1,11 +1,13 @@
 """`require_approval`: a person approves this very call. The guard's approver is asked, or else the
 person behind the client. Anything but a clear approval refuses the call."""
 
+import abc
 import inspect
 import math
+import os
 import threading
-from collections.abc import Awaitable, Iterator
-from dataclasses import dataclass
+from collections.abc import Awaitable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import anyio
 import anyio.lowlevel
@@ -17,7 +19,7 @@ from .._conditions.paths import Unjudgeable
 from .._conditions.section import all_hold
 from .._engine.check import Check
 from .._engine.route import Connection, Question
-from .._engine.rule import Approver, Context, Rule, Services, Target
+from .._engine.rule import Approver, Context, OwnApprover, Rule, Services, Target
 from .._engine.steps import JudgeAgain, Stage, Step
 from .._observe.log import log
 from .._refusal import Refusal
@@ -32,6 +34,8 @@ _NOBODY_TO_ASK = object()
 class RequireApproval(Rule):
     when: Predicate | None = None
     timeout: float | None = 300
+    nonce: str = field(default_factory=lambda: os.urandom(8).hex(), repr=False, compare=False)
+    """Stands for the rule in the inbox, if nothing can be told of what `when` does."""
 
     @property
     def reads_all(self) -> bool:
@@ -93,6 +97,28 @@ def unreachable(rule: str | None) -> Refusal:
     return Refusal("approval_unavailable", reason, rule)
 
 
+class DirectApprover(OwnApprover):
+    """Answers while the call waits. Unlike a user's function, it is told the whole question."""
+
+    @abc.abstractmethod
+    async def ask(self, question: Question) -> bool: ...
+
+
+class StoredApprover(OwnApprover):
+    """Keeps the question in the storage, where it outlasts the call."""
+
+    @abc.abstractmethod
+    async def ask(
+        self,
+        services: Services,
+        check: Check,
+        rules: Sequence[RequireApproval],
+        shortest: RequireApproval,
+    ) -> None:
+        """Return if the call may go on, and otherwise raise JudgeAgain or a Refusal. `shortest` is
+        the one among `rules` whose time-out holds."""
+
+
 class _Matched:
     """The rules that ask for approval of one check. One question serves them all."""
 
@@ -132,15 +158,20 @@ class _Ask:
         if check.route.dry_run:
             raise not_asked(rules[0].where)
         rule = min(rules, key=lambda rule: rule.timeout or math.inf)
-        question = Question(check.as_call(), rule.timeout, tuple(rule.where for rule in rules))
-        await self._obtain(question, rule, check.route.connection)
+        places = self.services.state(_Waiting).questions
+        if not places.take(check.caller):
+            raise unreachable(rule.where)
+        try:
+            if isinstance(self.services.approver, StoredApprover):
+                return await self.services.approver.ask(self.services, check, rules, rule)
+            question = Question(check.as_call(), rule.timeout, tuple(rule.where for rule in rules))
+            await self._obtain(question, rule, check.route.connection)
+        finally:
+            places.give_back(check.caller)
         check.call.approved += (check.given,)
         raise JudgeAgain
 
     async def _obtain(self, question: Question, rule: Rule, connection: Connection) -> None:
-        call, places = question.call, self.services.state(_Waiting).questions
-        if not places.take(call.caller):
-            raise unreachable(rule.where)
         try:
             with anyio.move_on_after(question.timeout) as scope:
                 answer = await self._answer(question, connection)
@@ -149,10 +180,8 @@ class _Ask:
         except Exception as error:
             if isinstance(error, Refusal) or self.services.is_pause(error):
                 raise
-            log.exception("approver_failed", tool=call.tool)
+            log.exception("approver_failed", tool=question.call.tool)
             raise unreachable(rule.where) from None
-        finally:
-            places.give_back(call.caller)
         # An approver may block or shield itself, and so answer after the call was given up.
         await anyio.lowlevel.checkpoint()
         if scope.cancelled_caught or anyio.current_time() >= scope.deadline:
@@ -166,7 +195,9 @@ class _Ask:
 
     async def _answer(self, question: Question, connection: Connection) -> object:
         approver = self.services.approver
-        if approver is None:
+        if isinstance(approver, DirectApprover):
+            return await approver.ask(question)
+        if not callable(approver):
             answer = await connection.ask(question)
             return _NOBODY_TO_ASK if answer is None else answer
         if inspect.iscoroutinefunction(approver):

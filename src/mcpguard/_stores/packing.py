@@ -55,6 +55,11 @@ def reset_key(key: str) -> bytes:
     return hashed(key) + b".reset1"
 
 
+def record_key(key: str) -> bytes:
+    """The key of a record, whose value is JSON."""
+    return hashed(key) + b".record1"
+
+
 def reset_mark(meter: Meter) -> Mark:
     """It lasts for as long as a charge from before the reset could be refunded."""
     return Mark(RESET, -(-meter.room // meter.amount) if type(meter) is Bucket else meter.window)

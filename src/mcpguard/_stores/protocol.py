@@ -94,6 +94,39 @@ def redeem(charges: Sequence[Charge], after: float) -> list[Return]:
     return returns
 
 
+BLOCKS = "blocks"
+"""The key of the one record that every call reads."""
+
+
+class Reading(NamedTuple):
+    """Some records as they were at one moment."""
+
+    now: float
+    """Seconds since 1970, by the storage's clock."""
+    texts: Mapping[str, str | None]
+    """By key, with None where there is no record."""
+
+
+class Write(NamedTuple):
+    text: str | None
+    """None deletes the record."""
+    seconds: float
+    """For how long it must be kept. That may be infinite."""
+
+
+class Records(Protocol):
+    """Texts under keys, which a store keeps without knowing what they mean."""
+
+    async def read(self, keys: Sequence[str]) -> Reading: ...
+
+    async def swap(self, seen: Reading, writes: Mapping[str, Write]) -> bool:
+        """Write some of the records that were read, unless any that were read has changed since."""
+
+    def recent_blocks(self) -> Reading | Awaitable[Reading]:
+        """The record `BLOCKS` as it was less than a second ago, or in an outage as it was last
+        seen. This never fails, and neither starts an outage nor ends one."""
+
+
 class StorageDown(Exception):
     """The storage is failing: an outage. A charge that was sent may still have been made."""
 
@@ -108,10 +141,12 @@ class StorageFull(Exception):
 
 @runtime_checkable
 class Store(Protocol):
-    """Where counts, slots, marks and tickets are kept."""
+    """Where counts, slots, marks, tickets and records are kept."""
 
     shared: bool
     """Whether other processes see what it holds."""
+    may_block: bool
+    """False if it is known to have no record `BLOCKS`, so that a call need not ask."""
 
     def take(
         self, charges: Sequence[Charge], caller: str, spend: bool
@@ -152,6 +187,9 @@ class Store(Protocol):
 
     async def claim(self, ticket: str) -> Claim:
         """Use up a ticket, and say whether it was valid."""
+
+    def records(self) -> Records:
+        """Where blocks, the breaker's counts and the inbox are kept."""
 
     def arrange(self, by_caller_only: bool) -> None:
         """Learn whether every key is by caller. Only a Redis Cluster cares."""

@@ -1,12 +1,14 @@
 """What the SQLite and Redis stores both need, because their storage is outside this process.
 
-That is a record of whether the storage is failing, and leases that free a dead process's slots.
+That is whether the storage is failing, the blocks as they were last seen, and leases that free a
+dead process's slots.
 """
 
+import math
 import os
 import re
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import anyio
@@ -15,7 +17,7 @@ import anyio.to_thread
 from .._observe.log import log
 from .memory import Clock, default_clock, fork_safe_lock
 from .meters import Balance, Meter, Slots
-from .protocol import Return, StorageDown, StorageFull
+from .protocol import BLOCKS, Reading, Return, StorageDown, StorageFull, Write
 
 _RENEWALS_PER_LEASE = 4
 
@@ -23,6 +25,11 @@ PAUSE = 1.0
 """Seconds between one failed attempt and the next."""
 
 _REPORT_EVERY = 30.0
+
+# A block must hold everywhere within a second, so a reading of the blocks serves for a little less.
+# It is renewed well before that, so that a busy guard's calls never wait for it.
+_RENEW_AFTER = 0.4
+_SERVES_FOR = 0.9
 
 # An error can go on to quote a client's repr or a rejected command, and either may hold the login.
 _QUOTATION = re.compile(r"<.*|with args.*", re.DOTALL)
@@ -36,7 +43,9 @@ class Outage:
     """Remembers that the storage is down, so that calls do not each wait for it or each log it."""
 
     def __init__(self, clock: Clock, timeout: float, mode: str) -> None:
-        self._clock, self._timeout, self._mode = clock, timeout, mode
+        self.clock, self._mode = clock, mode
+        self.old_after = 2 * PAUSE + timeout
+        """Seconds after which a failure says nothing about the storage any more."""
         self.failures = 0
         self.known = self._trying = False
         self._failed_at = self._reported_at = 0.0
@@ -48,15 +57,19 @@ class Outage:
         """
         if not self.known:
             return False
-        age = self._clock() - self._failed_at
+        age = self.clock() - self._failed_at
         # After a quiet spell the failure is old news, and no reason to fail anyone.
-        if age < PAUSE or (self._trying and age < 2 * PAUSE + self._timeout):
+        if age < PAUSE or (self._trying and age < self.old_after):
             raise StorageDown
         self._trying = True
         return True
 
+    @property
+    def is_recent(self) -> bool:
+        return self.known and self.clock() - self._failed_at < self.old_after
+
     def failed(self, error: Exception, **where: Any) -> StorageDown:
-        now = self._failed_at = self._clock()
+        now = self._failed_at = self.clock()
         if not self.known or now >= self._reported_at + _REPORT_EVERY:
             self._reported_at = now
             cause = f"{type(error).__name__}: {_QUOTATION.sub('', str(error)):.300}".rstrip(":, ")
@@ -69,6 +82,55 @@ class Outage:
         if self.known:
             self.known = False
             log.warning("storage_recovered")
+
+
+class LastBlocks:
+    """The blocks as this process last saw them in a shared storage, and how long ago that was."""
+
+    def __init__(self, outage: Outage) -> None:
+        self._outage, guards_clock = outage, outage.clock
+        # A test may hold the guard's clock still, or move it in place of sleeping.
+        self.clock: Clock = default_clock
+        if guards_clock is not default_clock:
+            self.clock = lambda: default_clock() + guards_clock()
+        self._lock = fork_safe_lock()
+        self._text: str | None = None
+        self._ahead = 0.0
+        """How far the storage's clock is ahead of ours."""
+        self._as_of = self._tried_at = -math.inf
+        self.is_failing = False
+
+    def reading(self) -> Reading:
+        return Reading(default_clock() + self._ahead, {BLOCKS: self._text})
+
+    @property
+    def is_due(self) -> bool:
+        return self.clock() - self._tried_at >= _RENEW_AFTER
+
+    def is_too_old(self, called_at: float) -> bool:
+        """Whether a call must wait for a new reading. In an outage it would only wait in vain."""
+        serves_for = self._outage.old_after if self.is_failing else _SERVES_FOR
+        return called_at - self._tried_at >= serves_for and not self._outage.is_recent
+
+    def was_read(self, reading: Reading, asked_at: float) -> None:
+        """`asked_at` is by `clock`. An answer that a write of ours has overtaken is not taken."""
+        with self._lock:
+            if asked_at >= self._as_of:
+                self._text, self._as_of = reading.texts[BLOCKS], asked_at
+                self._ahead = reading.now - default_clock()
+            self._tried_at, self.is_failing = max(self._tried_at, asked_at), False
+
+    def was_not_read(self, error: Exception) -> None:
+        if not self.is_failing:
+            log.warning("blocks_not_read", cause=type(error).__name__)
+        self._tried_at, self.is_failing = self.clock(), True
+
+    def was_swapped(self, seen: Reading, writes: Mapping[str, Write]) -> None:
+        """Take note of our own write, so that it holds at once."""
+        if BLOCKS in writes:
+            with self._lock:
+                self._text, self._as_of = writes[BLOCKS].text, self.clock()
+                self._ahead = seen.now - default_clock()
 
 
 class Leases:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..._engine.rule import is_pattern
+from ..._engine.rule import RefusalCounter, is_pattern
 from ..._rules.history.remember import Remember
 from ..._values import Finding
 from ..finding import finding
@@ -16,7 +16,8 @@ def rules_on_closed_tools(survey: Survey) -> Iterator[Finding]:
             continue  # it may cover tools that the policy does not name
         # An entry that denies a tool also lists it, which is no mistake.
         meant = rule.refuses_all or (rule.allows and target in closed)
-        if matched and not guarded and not meant and not isinstance(rule, Remember):
+        meant = meant or isinstance(rule, Remember | RefusalCounter)
+        if matched and not guarded and not meant:
             message = (
                 "this never applies, as all that it covers (<tools>) is hidden, denied or not "
                 "listed; allow what you mean to, or remove the rule"

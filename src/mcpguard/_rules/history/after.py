@@ -7,7 +7,7 @@ where that lets the call through, is tested again in the atomic step that charge
 import functools
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from ..._conditions import parsing
 from ..._conditions.comparison import PERMITS, RESTRICTS, Effect
@@ -44,6 +44,20 @@ class _Recalled:
     def note(self, answer: list[Ages]) -> None:
         for place, key in enumerate(self.keys):
             self.ages[key] = answer[place]
+
+
+class Restriction(NamedTuple):
+    """One author's write of a mark, which restricts the call that was surveyed."""
+
+    key: str
+    author: str
+    age: int
+    scope: str
+
+
+class Restrictions:
+    def __init__(self) -> None:
+        self.found: list[Restriction] = []
 
 
 def has_looked_back(check: Check) -> bool:
@@ -106,6 +120,8 @@ class AfterCondition(StoredCondition):
         yield Step(Stage.LOOK_BACK, look_back)
         yield Step(Stage.RECALL, _recall, shared=True)
         yield RAISE_PREREQUISITE if effect is PERMITS else services.charger.step
+        if effect is RESTRICTS:
+            yield Step(Stage.SURVEY, self._note_restrictions)
         if effect is RESTRICTS and self.server is None:
             yield Step(Stage.MISTAKES, refuse_if_unseen)
 
@@ -185,6 +201,18 @@ class AfterCondition(StoredCondition):
                 if age < self.window and _may_permit(self.tools, self.server, author, here):
                     return True
         return False
+
+    def _note_restrictions(self, check: Check) -> None:
+        recalled = check.state(_Recalled)
+        lookup = recalled.lookups[self.name, RESTRICTS]
+        if isinstance(lookup, Unjudgeable):
+            return
+        for key in (key for keys in lookup for key in keys or ()):
+            for author, age in recalled.ages[key].items():
+                if age < self.window and _is_named(self.tools, self.server, author) is not False:
+                    check.state(Restrictions).found.append(
+                        Restriction(key, author, age, self.scope)
+                    )
 
     def _restricts(self, check: Check, recalled: _Recalled, lookup: _Lookup) -> bool:
         own, tests = check.call.state(OwnMarks), []

@@ -53,7 +53,7 @@ class WaitingRoom:
         needed = None if shortfall.wait is None else shortfall.wait / 1e6
         if left <= 0 or (needed or 0) > left or not self._places.take(check.caller):
             return False
-        elapsed = _stopwatch(services.clock)
+        elapsed = stopwatch(services.clock)
         try:
             if needed is None:
                 pauses = _pauses(elapsed, left, total.seconds)
@@ -111,7 +111,7 @@ def _pauses(elapsed: Callable[[], float], until: float, waited_before: float) ->
         yield max(pause, _SHORTEST_PAUSE)
 
 
-def _stopwatch(clock: Callable[[], float]) -> Callable[[], float]:
+def stopwatch(clock: Callable[[], float]) -> Callable[[], float]:
     """Measure by the guard's clock or the event loop's, whichever has gone further. A test may move
     the first, but that moves no count in a shared storage."""
     by_guard, by_loop = clock(), anyio.current_time()

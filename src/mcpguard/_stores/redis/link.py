@@ -9,7 +9,7 @@ import contextlib
 import functools
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ..protocol import StorageDown, StorageFull
@@ -55,6 +55,8 @@ class Link:
         self._connections = asyncio.Semaphore(MAX_CONNECTIONS if cluster else MAX_CONNECTIONS - 1)
         self._lanes: dict[bytes, deque[_Queued]] = {}
         self._sending: set[asyncio.Task[Any]] = set()
+        self.errand: asyncio.Task[None] | None = None
+        """The one task that may be running on behalf of no call."""
         self._failed_keys: dict[str | None, bytes] = {}
         """A key of each Cluster node that has failed in this outage. It leads to the node that
         takes over, too."""
@@ -100,8 +102,23 @@ class Link:
         """Run a script even during an outage's pause."""
         return await self._attempt(script, keys, args, self._loop.time() + self._timeout)
 
+    async def run_aside(self, script: Script, key: bytes) -> Any:
+        """Run a script whose failure is no outage, and whose success ends none."""
+        async with asyncio.timeout(self._timeout), self._connections:
+            await self._clients[0].initialize()
+            return await self._evaluate(script, (b"1", key))
+
+    def start_errand(self, work: Coroutine[object, object, None]) -> asyncio.Task[None]:
+        def ended(task: asyncio.Task[None]) -> None:
+            self.errand = None
+
+        self.errand = self._loop.create_task(work)
+        self.errand.add_done_callback(ended)
+        return self.errand
+
     async def aclose(self, *, connections: bool) -> None:
-        while self._lanes or self._ticker.trips:  # no new call joins a link that is closing
+        # No new call joins a link that is closing.
+        while self._lanes or self._ticker.trips or self.errand:
             await asyncio.sleep(0.01)
         for client in self._clients if connections else ():
             await client.aclose()

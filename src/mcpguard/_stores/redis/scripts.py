@@ -25,6 +25,7 @@ GIVE_BACK = _script("prelude", "give_back")
 READ = _script("prelude", "read")
 CLEAR = _script("prelude", "clear")
 TICKETS = _script("tickets")
+SWAP = _script("swap")
 
 
 def as_list(items: Iterable[bytes]) -> bytes:

@@ -27,15 +27,17 @@ from ..protocol import (
     TICKETS_PER_CALLER,
     Charge,
     Claim,
+    Records,
     Return,
     Shortfall,
     fall_short,
     redeem,
 )
-from ..shared import Leases, Outage, SlotKeys, balance_of, finish_quietly
+from ..shared import LastBlocks, Leases, Outage, SlotKeys, balance_of, finish_quietly
 from . import scripts
 from .connect import clients_of, open_storage
 from .link import Link
+from .records import RedisRecords
 
 _CLAIMS: tuple[Claim, ...] = ("unknown", "valid", "expired")
 _recent_keys = functools.lru_cache(maxsize=4096)(stored_keys)
@@ -44,7 +46,7 @@ _recent_keys = functools.lru_cache(maxsize=4096)(stored_keys)
 class RedisStore:
     """Keeps everything in a Redis server, which any number of machines share."""
 
-    shared = True
+    shared = may_block = True
 
     def __init__(
         self,
@@ -67,6 +69,7 @@ class RedisStore:
         self._links: dict[asyncio.AbstractEventLoop, Link] = {}
         self._latest_loop: asyncio.AbstractEventLoop
         self._leases = Leases(lease, self._renew)
+        self._records = RedisRecords(self._prefix, self._link, timeout, LastBlocks(outage))
 
     async def take(self, charges: Sequence[Charge], caller: str, spend: bool) -> Shortfall | None:
         lane, link = self._lane(caller), self._link()
@@ -153,6 +156,9 @@ class RedisStore:
         return _CLAIMS[
             int(await self._link().run(scripts.TICKETS, [self._prefix + b"tickets"], ticket))
         ]
+
+    def records(self) -> Records:
+        return self._records
 
     def arrange(self, by_caller_only: bool) -> None:
         if self._placed and by_caller_only != self._by_caller_only:

@@ -19,6 +19,7 @@ from ..packing import RESET, hashed, namespace, reset_key, reset_mark, stored_ke
 from ..protocol import (
     Charge,
     Claim,
+    Records,
     Return,
     Shortfall,
     StorageDown,
@@ -27,8 +28,9 @@ from ..protocol import (
     redeem,
     settled,
 )
-from ..shared import Leases, Outage, SlotKeys, balance_of, finish_quietly, log_loss
+from ..shared import LastBlocks, Leases, Outage, SlotKeys, balance_of, finish_quietly, log_loss
 from .database import Database, Locked, path_of
+from .records import SqliteRecords
 from .tables import Tables
 
 T = TypeVar("T")
@@ -41,7 +43,7 @@ _jitter = random.SystemRandom()  # which leaves alone a generator that the progr
 class SqliteStore:
     """Keeps everything in one file, which the processes of a machine share."""
 
-    shared = True
+    shared = may_block = True
 
     def __init__(
         self, uri: str, *, name: str, shadow: bool, timeout: float, outage: Outage, lease: float
@@ -52,6 +54,8 @@ class SqliteStore:
         self._prefix = f"{self._name}:".encode()
         self._timeout, self._outage = timeout, outage
         self._leases = Leases(lease, self._renew)
+        blocks = LastBlocks(outage)
+        self._records = SqliteRecords(self._database, self._name, self._run, timeout, blocks)
 
     def take(
         self, charges: Sequence[Charge], caller: str, spend: bool
@@ -122,6 +126,9 @@ class SqliteStore:
             return tables.claim(ticket)
 
         return await settled(self._run(work))
+
+    def records(self) -> Records:
+        return self._records
 
     def arrange(self, by_caller_only: bool) -> None:
         pass

@@ -1,10 +1,11 @@
 """The rows of one guard's name, as one transaction sees them at one time."""
 
+import math
 import sqlite3
 import time
 from typing import Any
 
-from ..meters import State, idle_at
+from ..meters import FOREVER, State, idle_at
 from ..packing import hashed, pack, unpack
 from ..protocol import MAX_TICKETS, TICKETS_PER_CALLER, Claim
 
@@ -31,6 +32,19 @@ class Tables:
                 " ON CONFLICT (key) DO UPDATE SET state = :state, idle_at = :idle_at",
                 {"key": key.decode(), "state": pack(state), "idle_at": idle_at(state)},
             )
+
+    def read_record(self, key: bytes) -> str | None:
+        live = "SELECT state FROM states WHERE key = ? AND idle_at > ?"
+        row = self._execute(live, (key.decode(), self.now)).fetchone()
+        return row[0].decode() if row else None
+
+    def write_record(self, key: bytes, text: str | None, seconds: float) -> None:
+        if text is None:
+            self.delete(key)
+        else:
+            expiry = math.ceil(min(self.now + seconds * 1e6, FOREVER))
+            row = key.decode(), text.encode(), expiry, expiry
+            self._execute("INSERT OR REPLACE INTO states VALUES (?, ?, ?, ?)", row)
 
     def delete(self, key: bytes) -> bool:
         """Delete a state, and say whether there was one."""

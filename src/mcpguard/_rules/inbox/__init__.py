@@ -1,0 +1,1 @@
+"""`approver="inbox"`: questions wait in the storage, where any process can answer them."""
