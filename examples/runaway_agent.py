@@ -32,13 +32,28 @@ async def runaway(client: Client) -> dict[str, str]:
     return errors
 
 
+async def keep_trying(client: Client) -> tuple[int, str]:
+    """Repeat a forbidden call until even a read is refused. Returns how often, and that refusal."""
+    for tries in range(1_000):
+        read = await client.call_tool("pve_get_vm_status", {"node": "pve1", "vmid": 200})
+        if read.is_error:
+            return tries, read.content[0].text
+        await client.call_tool("pve_suspend_vm", {"node": "pve1", "vmid": 105})
+    raise RuntimeError("nothing stopped the agent")
+
+
+def quote(text: str) -> None:
+    print(textwrap.fill(text, 79, initial_indent="\n  ", subsequent_indent="  "))
+
+
 async def received(client: Client) -> dict[str, int]:
     report = await client.read_resource("proxmox://calls")
     return json.loads(report.contents[0].text)
 
 
 async def main() -> None:
-    print("A runaway agent calls five Proxmox tools, 50 times each.\n", flush=True)
+    print("A runaway agent calls five Proxmox tools, 50 times each.")
+    print("Its policy is examples/runaway_policy.yaml.\n", flush=True)
 
     async with Client(SERVER) as client:
         await runaway(client)
@@ -49,6 +64,7 @@ async def main() -> None:
         guard.wrap(client)
         refusals = await runaway(client)
         guarded = await received(client)
+        tries, stopped = await keep_trying(client)
 
     print(f"{'Calls that the server received':<32}{'unguarded':>10}{'guarded':>10}")
     for tool, count in unguarded.items():
@@ -56,9 +72,10 @@ async def main() -> None:
 
     print("\nWhat the model reads when a call is refused")
     for text in refusals.values():
-        print(textwrap.fill(text, 79, initial_indent="\n  ", subsequent_indent="  "))
+        quote(text)
 
-    print("\nThe policy is examples/runaway_policy.yaml.")
+    print(f"\nThe agent goes on. After {tries} more refusals, the breaker stops even its reads")
+    quote(stopped)
 
 
 if __name__ == "__main__":

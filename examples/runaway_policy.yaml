@@ -1,6 +1,9 @@
 version: "1"
 default: deny
 
+# An agent that is refused this often is not listening, and is stopped altogether.
+breaker: {refusals: 200, window: minute, block: hour}
+
 tools:
   pve_get_*: {}
   pve_list_*: {}

@@ -29,7 +29,9 @@ def test_the_demo_fits_one_screen_and_shows_what_got_through(tmp_path):
         ("pve_suspend_vm", "50", "5"),
         ("pve_delete_vm", "50", "1"),
     ]
-    assert done.stdout.count("Policy violation") == 4
+    assert done.stdout.count("Policy violation") == 5
+    assert "After 44 more refusals, the breaker stops" in done.stdout
+    assert "This caller is blocked" in " ".join(" ".join(lines[-4:]).split())
 
 
 async def test_the_decorated_server():
