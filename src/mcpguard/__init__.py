@@ -61,4 +61,4 @@ if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of 
         return globals().setdefault(name, getattr(module, name))
 
     def __dir__():
-        return sorted({*globals(), *__all__})
+        return sorted({*(name for name in globals() if name.startswith("_")), *__all__})
