@@ -32,3 +32,7 @@ tools:
       - conditions:
           - {after: pve_create_lxc, window: day, same: args.vmid}
           - {after: pve_create_snapshot, window: hour, same: args.vmid}
+
+# The demo reads this to count the calls that reached the server.
+resources:
+  "proxmox://calls": {}

@@ -2,6 +2,7 @@
 
 import math
 
+from ._names import Name
 from ._text import printable
 from ._values import Code, Outcome
 
@@ -50,7 +51,7 @@ class Refusal(Exception):
 
     def message(self, tool: object) -> str:
         """What the model reads: what was refused, why, and what to do next."""
-        name = f"'{printable(tool, 128)}'" if isinstance(tool, str) else "this tool"
+        name = f"'{printable(str(tool), 128)}'" if isinstance(tool, Name) else "this tool"
         reason = self.reason if self.reason.endswith((".", "!", "?")) else self.reason + "."
         if self.retry_after is None:
             step = _NEXT_STEP[self.code]
@@ -61,9 +62,9 @@ class Refusal(Exception):
         return f"{message} Its text begins:\n{self.excerpt}" if self.excerpt else message
 
 
-def unavailable(rule: str | None = None) -> Refusal:
+def unavailable(rule: str | None = None, kind: str = "tool") -> Refusal:
     """Refuse a hidden, unlisted or unknown tool, in words that do not tell which it is."""
-    return Refusal("denied", "No such tool is available", rule)
+    return Refusal("denied", f"No such {kind} is available", rule)
 
 
 def broken(rule: str | None = None) -> Refusal:

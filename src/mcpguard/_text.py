@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+from urllib.parse import unquote
 
 MASK = "[masked]"
 
@@ -50,6 +51,7 @@ _ANY_PASSWORD = rf"({URL_USER})[^\s/]+@"
 PLAIN_PASSWORD = rf"""({URL_USER})[^\s/?#\\'"`;&|(){{}}<>$]+@"""
 """A password in which a shell can read no command. A mask must not hide what a person approves."""
 _WHOLE_URL = rf"(?=\S*+\Z)([\w+.:-]{{1,40}}{URL_USER})([^@/\\]+(?:@[^@/\\?#]*)*)@.*"
+_SECRET_IN_A_QUERY = r"(?:\A|_)(?:sig|signature)\Z|\A(?:key|code)\Z"
 _SHELL_OPERATORS = r"((?:\$\(|[&;|<>()`])+)"
 _WORD_SPLITTERS = frozenset("$%,=")  # as in `rm$IFS*`, and in cmd.exe's `del,*`
 
@@ -169,6 +171,18 @@ def masked(value: Any, in_url: str = _ANY_PASSWORD, depth: int = 64) -> Any:
     if isinstance(value, list):
         return [masked(item, in_url, depth - 1) for item in value]
     return f"<{type(value).__name__}>"
+
+
+def masked_uri(uri: str) -> str:
+    """A URI without its password, and without the secrets in its query and its fragment."""
+
+    def mask(pair: re.Match[str]) -> str:
+        name = unquote(pair[1])[-_LONGEST_NAME:]
+        is_secret = _mentions_a_secret(name) or re.search(_SECRET_IN_A_QUERY, snake_case(name))
+        return f"{pair[1]}={MASK}" if is_secret else pair[0]
+
+    uri = re.sub(_ANY_PASSWORD, rf"\1{MASK}@", uri)
+    return re.sub(r"(?<=[?#&;])([^?#&;=]*+)=[^#&]*", mask, uri)
 
 
 def holds_secret(fields: Mapping[Any, object], key: object) -> bool:

@@ -96,17 +96,24 @@ class Call:
     scopes: tuple[str, ...] = ()
     claims: Mapping[str, Any] = field(default_factory=dict)
     server: str | None = None
+    kind: Literal["tool", "resource", "prompt"] = "tool"
+    """For a resource or a prompt, `tool` is `resource:URI` or `prompt:NAME`."""
 
     def __str__(self) -> str:
         arguments = json.dumps(masked(self.arguments, PLAIN_PASSWORD), ensure_ascii=False)
-        return _call_as_text(self.tool, self.server, self.caller, arguments)
+        name = self.tool
+        if self.kind != "tool":
+            name = masked(name.removeprefix(f"{self.kind}:"), PLAIN_PASSWORD)
+        return _call_as_text(name, self.server, self.caller, arguments, self.kind)
 
     def __repr__(self) -> str:
         return f"Call({self.tool!r}, {masked(self.arguments)!r}, {self.caller!r})"
 
 
-def _call_as_text(tool: str, server: str | None, caller: str, arguments: str) -> str:
-    lines = [f"Tool: {tool}", f"Caller: {caller}", f"Arguments: {arguments}"]
+def _call_as_text(
+    tool: str, server: str | None, caller: str, arguments: str, kind: str = "tool"
+) -> str:
+    lines = [f"{kind.title()}: {tool}", f"Caller: {caller}", f"Arguments: {arguments}"]
     if server is not None:
         lines.insert(1, f"Server: {server}")
     return "\n".join(map(printable, lines))

@@ -18,6 +18,7 @@ from ._conditions import parsing
 from ._conditions.condition import Condition, parse_condition
 from ._conditions.section import SectionCondition, section_condition
 from ._engine.rule import Attached, Rule, Target
+from ._names import Item, Kind
 from ._rules.access import Allow, Deny, DenyIf, Hide, Require
 from ._rules.confirm import Confirm
 from ._rules.limits import rates
@@ -225,7 +226,8 @@ class Verbs(abc.ABC, Generic[T]):
 
 
 class Tools(Verbs["Tools"]):
-    """Some of a guard's tools. Each verb takes effect at once, and returns this for chaining."""
+    """Some of a guard's tools, resources or prompts. Each verb takes effect at once, and returns
+    this for chaining."""
 
     def __init__(self, targets: Sequence[Target], attach: Attach) -> None:
         self._targets, self._attach = targets, attach
@@ -255,6 +257,14 @@ class Rules(Verbs[Decorator]):
             raise PolicyError("tools() needs a name or a pattern")
         return Tools(list(dict.fromkeys(map(parsing.name, patterns))), self._attach_here)
 
+    def resources(self, *patterns: str) -> Tools:
+        """Select resources by URI, or by patterns. A limit here is one count for each pattern."""
+        return self._items("resource", patterns)
+
+    def prompts(self, *patterns: str) -> Tools:
+        """Select prompts by name, or by patterns."""
+        return self._items("prompt", patterns)
+
     @property
     def all_tools(self) -> Tools:
         """Select every tool. A limit here is one count over all of them."""
@@ -283,6 +293,12 @@ class Rules(Verbs[Decorator]):
     ) -> "Section":
         """A section whose rules do not apply when this condition holds."""
         return self._narrower(unless=_condition(path, op, value, value_from, optional))
+
+    def _items(self, kind: Kind, patterns: Sequence[str]) -> Tools:
+        if not patterns:
+            raise PolicyError(f"{kind}s() needs a name or a pattern")
+        names = dict.fromkeys(map(parsing.name, patterns))
+        return Tools([Item(kind, name) for name in names], self._attach_here)
 
     def _narrower(
         self, *, when: Condition | None = None, unless: Condition | None = None

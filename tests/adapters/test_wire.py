@@ -269,10 +269,10 @@ async def test_a_rule_on_a_path_that_the_tool_lacks_is_warned_of_once(side, era,
     assert caplog.records[-1].levelno == logging.WARNING
 
 
-async def test_resources_and_prompts_pass_through(side, era):
+async def test_resources_and_prompts_pass_through_under_default_allow(side, era):
     server, _ = lab()
     server.resource("note://a", name="a")(lambda: "a note")
-    async with guarded(Guard(default="deny"), server, side, era) as peer:
+    async with guarded(Guard(), server, side, era) as peer:
         assert wire(await peer.client.read_resource("note://a"))["contents"][0]["text"] == "a note"
 
 

@@ -11,6 +11,7 @@ import re
 import shlex
 from fractions import Fraction
 from typing import NamedTuple
+from urllib.parse import unquote
 
 
 class Condition(NamedTuple):
@@ -142,7 +143,37 @@ def is_of_use(value, op):
     return kind(value) == "number"
 
 
-def matches(target, tool):
+class Item(NamedTuple):
+    """A resource or a prompt, or a pattern for them."""
+
+    kind: str
+    name: str
+
+
+def plainly_spelt(uri):
+    path = re.split("[?#]", unquote(uri).lower())[0]
+    return re.sub(r"\b0+(?=\d)", "", re.sub(r"/(\.?/)+", "/", path))
+
+
+def is_unsafe(rules, called):
+    if not isinstance(called, Item) or called.kind != "resource":
+        return False
+    patterns = {
+        r.target.name for r in rules if isinstance(r.target, Item) and r.target.kind == "resource"
+    }
+    return ".." in unquote(called.name).split("/") and bool(patterns - {"*"})
+
+
+def matches(target, tool, permits=False):
+    if isinstance(target, Item) or isinstance(tool, Item):
+        if not (isinstance(target, Item) and isinstance(tool, Item) and target.kind == tool.kind):
+            return False
+        as_sent = matches(target.name, tool.name)
+        if tool.kind == "prompt":
+            return as_sent
+        if permits:
+            return as_sent and matches(target.name, re.split("[?#]", tool.name)[0])
+        return as_sent or matches(plainly_spelt(target.name), plainly_spelt(tool.name))
     return re.fullmatch((target or "*").replace("*", ".*").replace("?", "."), tool)
 
 
@@ -175,7 +206,7 @@ def came_before(condition, call, widens):
     earlier = [
         other
         for tool, other in call["before"]
-        if any(matches(name, tool) for name in condition.after)
+        if any(matches(name, tool, widens) for name in condition.after)
         and call["now"] - other["now"] < condition.window
         and (condition.scope == "global" or other["caller"]["name"] == call["caller"]["name"])
         and (condition.server in (None, other["server"]) or not (widens or other["server"]))
@@ -298,12 +329,20 @@ def applies(rule, call):
 
 
 def rules_for(rules, tool, call):
-    return [r for r in rules if matches(r.target, tool) and standing(r, call) is not None]
+    matching = [rule for rule in rules if matches(rule.target, tool, rule.verb == "allow")]
+    return [rule for rule in matching if standing(rule, call) is not None]
 
 
 def is_listed(default, rules, tool, call):
     verbs = {rule.verb for rule in rules_for(rules, tool, call)}
+    if is_unsafe(rules, tool) or (isinstance(tool, Item) and _is_always_denied(rules, tool, call)):
+        return False
     return "hide" not in verbs and (default == "allow" or "allow" in verbs)
+
+
+def _is_always_denied(rules, item, call):
+    denials = [rule for rule in rules_for(rules, item, call) if rule.verb == "deny"]
+    return any(standing(rule, call) == Section([], []) for rule in denials)
 
 
 def charge(rule, tool, call):
@@ -319,7 +358,8 @@ def charge(rule, tool, call):
         _in_any_order(section.when),
         frozenset(map(_in_any_order, section.unless)),
     )
-    name = terms["counter"] or (target and tool, verb, *terms.values(), within)
+    counted = target if isinstance(target, Item) and target.kind == "resource" else tool
+    name = terms["counter"] or (target and counted, verb, *terms.values(), within)
     count = name, terms["window"], terms["scope"] == "global" or call["caller"]["name"], per
     return (count, verb, terms["amount"], terms["window"], terms["size"]), math.ceil(cost)
 

@@ -44,6 +44,7 @@ async def check(peer, guard, clock, tool, most):
         return Counter(await asyncio.gather(*(call(tool) for _ in range(100))))
 
     before, others = await received(), (await peer.tools()).keys() - {tool}
+    guard.resources("proxmox://calls").allow()
     guard.wrap(peer.client)
 
     assert list(await peer.tools()) == [tool]

@@ -31,6 +31,12 @@ def with_a_session():
     yield request(4, "tools/list", play=[FAILED]), 1
     yield request(5, "x/unknown", [1, 2], **ODD), 1
     yield request(2**70, "completion/complete", ODD, play=[result(2**70, None)]), 1
+    listed = {"resources": [{"uri": "a:b/../c"}, 7], "cacheScope": "public", **ODD}
+    yield request(6, "resources/list", play=[result(6, listed)]), 1
+    read = result(6, {"contents": [{"uri": "a:b", "text": "c", **ODD}], **listed}, **ODD)
+    yield request(6, "resources/read", {"uri": "a:b/../c", **ODD}, play=[LOG, read]), 2
+    yield request(4, "resources/read", {"uri": 7}, play=[FAILED]), 1
+    yield [request(11, "prompts/list"), request(12, "ping")], 1
     yield request(6, "resources/subscribe", {"uri": "a:b"}, play=[result(6, {})]), 1
     unasked = [note("notifications/tools/list_changed"), note("x/unknown", ODD), request(7, "ping")]
     yield note("notifications/roots/list_changed", play=unasked), 3
@@ -78,5 +84,5 @@ def test_the_transcripts_are_equal(through, policy, server_log, tmp_path, way, e
         with on_stdio(scripted_server.command(own)) as host:
             direct = play(host, exchanges, own)
     rules = {"get_a": {"rate_limit": "100/minute"}, "delete_a": {}}
-    assert play(through(way, policy(rules)), exchanges, server_log) == direct
+    assert play(through(way, policy(rules, default="allow")), exchanges, server_log) == direct
     assert len(scripted_server.heard(server_log)) == len(list(exchanges()))

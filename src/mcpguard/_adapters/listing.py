@@ -86,7 +86,7 @@ class Offers:
         places: dict[str, str] = {}
         # A restriction comes first, so that the refusal of a call adds no second line.
         for target, rule in sorted(policy, key=lambda attached: attached.rule.only_permits):
-            if target is not None:
+            if isinstance(target, str):
                 places.setdefault(target, rule.where)
         for target, where in places.items():
             for meant in () if self._first_match(target) else _without_prefix(target):

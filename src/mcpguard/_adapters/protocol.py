@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._engine.engine import Request
+from .._names import Kind
 from .._refusal import Refusal, unavailable
 from .._values import Call
 
@@ -15,6 +16,22 @@ Json = dict[str, Any]
 CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 HEADER_MISMATCH = -32020
+UPDATED = "notifications/resources/updated"
+
+ITEM_CALLS: dict[str, Kind] = {"resources/read": "resource", "prompts/get": "prompt"}
+ITEM_LISTS: dict[str, tuple[Kind, str, str]] = {
+    "resources/list": ("resource", "resources", "uri"),
+    "resources/templates/list": ("resource", "resourceTemplates", "uriTemplate"),
+    "resources/directory/read": ("resource", "resources", "uri"),
+    "skills/list": ("resource", "skills", "uri"),
+    "prompts/list": ("prompt", "prompts", "name"),
+}
+"""What each lists, the key of the list in its result, and the field that names an entry."""
+SUBSCRIBING = ("resources/subscribe", "subscriptions/listen")
+ITEM_METHODS = frozenset(
+    {*ITEM_CALLS, *ITEM_LISTS, *SUBSCRIBING, "completion/complete", "skills/get"}
+)
+"""All the requests that are about resources or prompts."""
 
 SECOND_NAME = re.compile(r"__[0-9a-f]{12}_.", re.S)
 """FastMCP also runs an app's tool under such a name, which it does not list and no rule spells."""
@@ -29,12 +46,14 @@ _APPROVAL_FORM = {
 
 @dataclass(slots=True)
 class WireRequest(Request):
-    """A `tools/call` request."""
+    """A request that calls a tool, reads a resource or gets a prompt."""
 
     params: Json = field(default_factory=dict)
     modern: bool = False
     """Whether the protocol has rounds in place of requests from the server to the client."""
     round: int = 0
+    has_tickets: bool = True
+    """Whether its rounds are to be tied together."""
 
     def refuse(self, refusal: Refusal) -> None:
         self.fault = self.fault or refusal
@@ -70,8 +89,9 @@ def tools_in(listing: Json) -> Iterator[Json]:
 async def refuse_second_name(request: WireRequest) -> None:
     """A guard outside the server cannot tell what a `SECOND_NAME` stands for."""
     name = request.tool
-    is_second_name = isinstance(name, str) and SECOND_NAME.match(name)
-    if is_second_name and await request.route.connection.schema(name) is None:
+    if not (isinstance(name, str) and SECOND_NAME.match(name)):
+        return
+    if await request.route.connection.schema(name) is None:
         request.refuse(unavailable("second name"))
 
 
@@ -83,7 +103,7 @@ def can_show_form(capabilities: object) -> bool:
 
 def approval_form(call: Call) -> Json:
     """The params of the `elicitation/create` request that asks a person to approve a call."""
-    message = f"Approve this tool call?\n{call}"
+    message = f"Approve this {'tool call' if call.kind == 'tool' else 'request'}?\n{call}"
     return {"mode": "form", "message": message, "requestedSchema": _APPROVAL_FORM}
 
 

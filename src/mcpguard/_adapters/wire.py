@@ -1,4 +1,4 @@
-"""Takes a `tools/call` request through the engine, and makes a result of the verdict. Wrapped
+"""Takes a call that comes as a request through the engine, and answers with the verdict. Wrapped
 clients, wrapped servers and the gateway all come this way."""
 
 import dataclasses
@@ -22,13 +22,14 @@ Send = Callable[[Json], Awaitable[Any]]
 _TASKS = "io.modelcontextprotocol/tasks"
 
 
-async def call_tool(
+async def call(
     wrap: Wrap,
     request: WireRequest,
     send: Callable[[Json, Check], Awaitable[Any]],
-    raises: bool = False,
+    error: Callable[[Decision], Exception] | None = None,
 ) -> Any:
-    """Return the tool's result as `send` gives it, or else the guard's own as a dict."""
+    """Return the tool's result as `send` gives it, or else the guard's own as a dict. Where a
+    result has no room for a refusal, `error` makes the exception to raise."""
     engine = wrap.engine
     request.on_wire = True
     if request.modern:
@@ -60,21 +61,27 @@ async def call_tool(
     except Refused as refused:
         decision = refused.decision
     else:
-        if request.modern and _asks_for_input(result):
+        if request.modern and _asks_for_input(result) and request.has_tickets:
             return await wrap.rounds.suspend(request, *admitted[0], dumped(result))
         return result
-    if raises or wrap.raises:
+    if wrap.raises:
         raise PolicyViolation(decision)
+    if error is not None:
+        raise error(decision)
     result = refusal_result(decision)
     return {**result, "resultType": "complete"} if request.modern else result
 
 
-def refusal_result(decision: Decision) -> Json:
+def verdict_of(decision: Decision) -> Json:
     verdict: Json = {"code": decision.code, "retry_after": decision.retry_after}
     if decision.started:
         verdict["started"] = True
+    return verdict
+
+
+def refusal_result(decision: Decision) -> Json:
     content = [{"type": "text", "text": decision.message}]
-    return {"content": content, "isError": True, "_meta": {DECISION_KEY: verdict}}
+    return {"content": content, "isError": True, "_meta": {DECISION_KEY: verdict_of(decision)}}
 
 
 def _asks_for_input(result: object) -> bool:

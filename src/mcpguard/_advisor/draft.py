@@ -12,6 +12,7 @@ from . import powers
 from .catalog import Tool, ToolsByServer
 from .categories import DESTRUCTIVE, EXECUTE, FINANCIAL, READ, UNKNOWN, WRITE
 from .experience import Experience
+from .items import Offered, OfferedByServer, draft_entries
 from .risk import assess
 
 _FLAG = re.compile(r"confirm(?:ed|ation)?", re.IGNORECASE)
@@ -31,7 +32,9 @@ class Draft(NamedTuple):
     """The tools that need approval because they run any code."""
 
 
-def draft(tools: list[Tool], experience: Experience | None = None) -> Draft:
+def draft(
+    tools: list[Tool], experience: Experience | None = None, offered: Offered | None = None
+) -> Draft:
     """Experience only takes tools out of a draft. Those that stay have the rules of their class."""
     hide, entries, left_out, shells = [], {}, {}, []
     namesakes = Counter(tool.name for tool in tools)
@@ -53,23 +56,32 @@ def draft(tools: list[Tool], experience: Experience | None = None) -> Draft:
                 entries[tool.name]["approval"] = True
                 shells.append(printable(tool.name, 80))
 
-    return Draft({**_header(left_out), "hide": hide, "tools": entries}, left_out, shells)
+    others, also_left_out = draft_entries(offered or Offered())
+    left_out |= also_left_out
+    policy = _header(left_out) | {"hide": hide, "tools": entries} | others
+    return Draft(policy, left_out, shells)
 
 
-def draft_for_host(servers: ToolsByServer, experience: Experience | None = None) -> Draft:
+def draft_for_host(
+    servers: ToolsByServer,
+    experience: Experience | None = None,
+    offered: OfferedByServer | None = None,
+) -> Draft:
     """A section for each server, so that none can offer a tool under another's rules."""
-    sections, shells = [], []
+    sections: list[dict[str, Any]] = []
+    shells = []
     left_out: dict[str, str] = {}
     for server, tools in servers.items():
-        own = draft(tools, experience)
+        own = draft(tools, experience, (offered or {}).get(server))
         # In a section, an entry that has rules allows its tool only if it says so.
         entries = {
             name: {"action": "allow", **rules} if rules else {}
             for name, rules in own.policy["tools"].items()
         }
         when = [{"path": "server", "op": "eq", "value": server}]
-        if entries or own.policy["hide"]:  # a section with no rule would not load
-            sections.append({"when": when, "hide": own.policy["hide"], "tools": entries})
+        others = {key: own.policy[key] for key in ("resources", "prompts") if key in own.policy}
+        if entries or others or own.policy["hide"]:  # a section with no rule would not load
+            sections.append({"when": when, "hide": own.policy["hide"], "tools": entries} | others)
         left_out |= {f"{server}: {name}": why for name, why in own.left_out.items()}
         shells += [f"{server}: {name}" for name in own.shells]
     return Draft({**_header(left_out), "sections": sections}, left_out, shells)

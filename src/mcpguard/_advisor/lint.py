@@ -68,7 +68,7 @@ def lint_servers(policy: Policy, servers: Mapping[str | None, object]) -> list[F
 
 def lint_alone(policy: Policy) -> list[Finding]:
     """What can be said without the server's tools."""
-    named = dict.fromkeys(target for target, _ in policy if target and not is_pattern(target))
+    named = dict.fromkeys(t for t, _ in policy if isinstance(t, str) and not is_pattern(t))
     return _run(_OF_THE_POLICY, Survey(policy, list(map(Tool, named)), from_server=False))
 
 

@@ -13,6 +13,7 @@ from .._engine.engine import Engine
 from .._engine.policy import Policy
 from .._engine.route import Connection, Definition
 from .._files.tool_lists import wire_tools
+from .._names import SCHEMAS, Item, Name
 from .._observe.audit import Audit
 from .._rules.pin import Pin
 from .._stores.memory import MemoryStore, default_clock
@@ -43,8 +44,10 @@ class SavedServer(Connection):
         self._policy = policy
         self._tools = None if listing is None else [dict(tool) for tool in wire_tools(listing)]
 
-    def schema_for(self, tool: str, arguments: Arguments) -> Schema | None:
+    def schema_for(self, tool: Name, arguments: Arguments) -> Schema | None:
         """The tool's input schema. Without a list, the tool is taken to accept what it is sent."""
+        if isinstance(tool, Item):
+            return SCHEMAS[tool.kind]
         if self._tools is not None:
             entry = self._entry(tool)
             return None if entry is None else schema_of(entry) or {}

@@ -11,6 +11,7 @@ from .._engine.engine import Refused, Request
 from .._engine.policy import Policy
 from .._engine.route import Question, Route
 from .._files.policy_tests import CallerForm, Case, Step
+from .._names import arguments_of, parse_name
 from .._rules.approval import not_asked
 from .._values import Caller, Decision
 from .offline import SavedServer, offline_engine
@@ -67,15 +68,17 @@ class CaseRunner:
             return _FAILURE if step.error else step.result
 
         self._server.answer = step.approve
-        schema = self._server.schema_for(step.call, step.args)
+        called = parse_name(step.call)
+        arguments = arguments_of(called, step.args)
+        schema = self._server.schema_for(called, arguments)
         route = Route(self._server, Location.IN_PROCESS, server, schema)
         who = caller and identify(_who(caller))
         try:
-            await self._engine.call(Request(step.call, step.args, who or ANONYMOUS, route), run)
+            await self._engine.call(Request(called, arguments, who or ANONYMOUS, route), run)
         except Refused as refused:
             self._rules_seen.add(refused.decision.rule or "")
             return refused.decision
-        plan = self._policy.plan(step.call)
+        plan = self._policy.plan(called)
         allows = (rule.where for _, rule in plan.attached if rule.allows)
         return Decision(allowed=True, rule=" or ".join(dict.fromkeys(allows)) or "default")
 

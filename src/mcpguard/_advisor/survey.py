@@ -11,6 +11,7 @@ from .._conditions.paths import Path
 from .._engine.plan import Plan
 from .._engine.policy import Policy
 from .._engine.rule import Rule, Target, plain_among
+from .._names import Item
 from .._rules.access import Allow
 from .._rules.validate import Validate
 from .catalog import Tool
@@ -20,9 +21,9 @@ from .servers import plan_on, rule_on
 
 
 class Use(NamedTuple):
-    """A rule where the policy states it."""
+    """A rule on tools, where the policy states it."""
 
-    target: Target
+    target: str | None
     rule: Rule
     matched: list[Tool]
     guarded: list[Tool]
@@ -31,7 +32,7 @@ class Use(NamedTuple):
 
 class Survey:
     def __init__(self, policy: Policy, tools: list[Tool], *, from_server: bool = True) -> None:
-        self.tools = tools
+        self.policy, self.tools = policy, tools
         self.from_server = from_server
         """False if the tools are only the names that the policy spells out."""
         self.plans = {tool: plan_on(tool.server, policy.plan(tool.name)) for tool in tools}
@@ -71,6 +72,8 @@ class Survey:
             for target, rule in attached:
                 matches.setdefault((target, id(rule)), []).append(tool)
         for target, rule in policy:
+            if isinstance(target, Item):
+                continue
             matched = matches.get((target, id(rule)), [])
             yield Use(target, rule, matched, [tool for tool in matched if tool in self.callable])
 
@@ -140,7 +143,7 @@ def is_restricted(tool: Tool, plan: Plan) -> bool:
 
 
 def _is_closed(plan: Plan) -> bool:
-    return plan.hidden or any(rule.refuses_all for rule in plan.rules(Rule))
+    return plan.is_barred
 
 
 def _is_supervised(plan: Plan) -> bool:

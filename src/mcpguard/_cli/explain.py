@@ -17,6 +17,7 @@ from .._conditions.facts import ANONYMOUS, Location, identify
 from .._engine.engine import Request
 from .._engine.policy import Policy
 from .._engine.route import Route
+from .._names import arguments_of, parse_name
 from .._text import printable
 from .._values import Caller
 from .loading import PolicyName, or_failure, policy_argument
@@ -46,7 +47,10 @@ def explain(
     server: str | None,
     at: str | None,
 ) -> None:
-    """Show the verdict on one call. Exits 1 unless it is allowed."""
+    """Show the verdict on one call. Exits 1 unless it is allowed.
+
+    TOOL may also be resource:URI or prompt:NAME.
+    """
     saved = read_saved(lists) if lists else None
     with or_failure():
         rules = policy.rules()
@@ -54,12 +58,13 @@ def explain(
         name = None if server is None else parsing.option("server", parsing.name, server)
     given, who = json_object(arguments), identify(_caller_from(caller, scopes, claims))
     moment = None if at is None else _moment_from(at, rules)
-    schema = connection.schema_for(tool, given)
+    called = parse_name(tool)
+    schema = connection.schema_for(called, given)
     if schema is None:
         raise Failure(printable(f"the saved list has no tool named {tool!r}"))
     route = Route(connection, Location.IN_PROCESS, name, schema, sees_end=False, dry_run=True)
     engine = offline_engine(rules, now=None if moment is None else lambda: moment)
-    request = Request(tool, given, who or ANONYMOUS, route)
+    request = Request(called, arguments_of(called, given), who or ANONYMOUS, route)
     decision, lines = anyio.run(advisor.explain, engine, request, saved is not None)
     for label, text in lines:
         echo(f"{label + ':':9}{printable(text)}", 9)

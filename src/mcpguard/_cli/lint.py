@@ -4,6 +4,7 @@ import sys
 
 import click
 
+from .._advisor.items import unmatched
 from .._advisor.lint import lint_alone, lint_servers
 from .._values import PolicyError
 from .listings import Servers, with_servers
@@ -24,6 +25,7 @@ def lint(policy: PolicyName, servers: Servers) -> None:
     listing = servers.list_tools() if servers else None
     rules = guard._engine.policy
     findings = lint_servers(rules, listing.by_server) if listing else lint_alone(rules)
+    findings += unmatched(rules, listing.offered.values() if listing else ())
     for found in findings:
         echo(f"{found} [{found.code}]")
     summary = "1 finding." if len(findings) == 1 else f"{len(findings) or 'No'} findings."

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from .._advisor.items import Offered, OfferedByServer
 from .._files.tool_lists import WireTool, wire_tools
 from .._gateway.target import GatewayError, Target, describe
 from .._text import printable
@@ -23,15 +24,18 @@ class Listing:
     """Only the servers of a host have names."""
     is_whole: bool = True
     """False if an enabled server of the host could not be asked."""
+    offered: OfferedByServer = field(default_factory=dict)
+    """The resources and prompts of each server. A saved list does not have them."""
 
     @property
     def tools(self) -> list[WireTool]:
         return [tool for tools in self.by_server.values() for tool in tools]
 
-    def add(self, server: str | None, tools: Iterable[WireTool]) -> None:
+    def add(self, server: str | None, tools: Iterable[WireTool], offered: Offered) -> None:
         """Two projects in one file may each have an entry of this name, often for one server."""
         known = self.by_server.setdefault(server, [])
         known += [tool for tool in tools if tool not in known]
+        self.offered[server] = self.offered.get(server, Offered()) | offered
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,10 @@ class Servers:
     def list_tools(self) -> Listing:
         if self.host:
             return _of_host(self.host, self.target.timeout)
-        return Listing({None: read_saved(self.saved) if self.saved else _fetch(self.target)})
+        if self.saved:
+            return Listing({None: read_saved(self.saved)})
+        tools, offered = _fetch(self.target)
+        return Listing({None: tools}, offered={None: offered})
 
 
 def with_servers(function: Callable[..., None]) -> Callable[..., None]:
@@ -74,10 +81,11 @@ def with_servers(function: Callable[..., None]) -> Callable[..., None]:
     return parse
 
 
-def _fetch(target: Target) -> list[WireTool]:
+def _fetch(target: Target) -> tuple[list[WireTool], Offered]:
     """Raises GatewayError."""
     try:
-        return wire_tools(asyncio.run(target.fetch()))
+        tools, others = asyncio.run(target.fetch())
+        return wire_tools(tools), Offered(*others)
     except (OSError, ValueError, RecursionError) as error:
         raise GatewayError(target.safe(f"the server: {describe(error)}")) from None
 
@@ -94,7 +102,7 @@ def _of_host(path: Path, timeout: float) -> Listing:
             echo(f"Not scanned: {entry}: it is disabled.", err=True)
             continue
         try:
-            listing.add(server_name(entry), _fetch(target_of(entry, file, timeout)))
+            listing.add(server_name(entry), *_fetch(target_of(entry, file, timeout)))
         except (EntryError, GatewayError) as error:
             echo(f"Not scanned: {entry}: {str(error).rstrip('.')}.", err=True)
             listing.is_whole = False

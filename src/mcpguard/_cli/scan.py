@@ -16,6 +16,7 @@ from .._advisor.catalog import ToolsByServer, read_tools
 from .._advisor.categories import DESTRUCTIVE, rank
 from .._advisor.draft import draft, draft_for_host
 from .._advisor.experience import Experience
+from .._advisor.items import Offered, OfferedByServer
 from .._advisor.logs import LogReader
 from .._advisor.risk import assess
 from .._gateway.target import describe
@@ -63,10 +64,11 @@ def scan(
         echo("No server was scanned.", err=True)
         sys.exit(1)
     tools = {server: read_tools(listed) for server, listed in listing.by_server.items()}
-    experience = _learn(tools, logs) if logs else None
-    _print_classes(tools, as_json)
+    experience = _learn(tools, listing.offered, logs) if logs else None
+    _print_classes(tools, listing.offered, as_json)
     if output:
-        _write_draft(tools, experience, output, saved, force)
+        offered = listing.offered if experience is None else experience.offered
+        _write_draft(tools, offered, experience, output, saved, force)
     if saved:
         save(listing.tools, saved, force)
     if output and servers.host:
@@ -77,9 +79,9 @@ def scan(
     sys.exit(0 if listing.is_whole else 1)
 
 
-def _learn(tools: ToolsByServer, logs: tuple[str, ...]) -> Experience:
+def _learn(tools: ToolsByServer, offered: OfferedByServer, logs: tuple[str, ...]) -> Experience:
     reader = LogReader()
-    experience = Experience(tools, read_logs(logs, reader))
+    experience = Experience(tools, read_logs(logs, reader), offered)
     if reader.unreadable:
         print_unreadable(reader, err=True)
     return experience
@@ -99,13 +101,16 @@ def _print_lessons(tools: ToolsByServer, experience: Experience) -> None:
 
 def _write_draft(
     tools: ToolsByServer,
+    offered: OfferedByServer,
     experience: Experience | None,
     output: Path,
     saved: Path | None,
     force: bool,
 ) -> None:
     policy, left_out, shells = (
-        draft(tools[None], experience) if None in tools else draft_for_host(tools, experience)
+        draft(tools[None], experience, offered.get(None))
+        if None in tools
+        else draft_for_host(tools, experience, offered)
     )
     if saved:
         policy["pin"] = Path(os.path.relpath(saved.resolve(), output.parent.resolve())).as_posix()
@@ -124,11 +129,12 @@ def _write_draft(
         _print_lessons(tools, experience)
     parts = policy.get("sections", [policy])
     listed, hidden = (sum(len(part[key]) for part in parts) for key in ("tools", "hide"))
+    listed += sum(len(part.get(key, ())) for part in parts for key in ("resources", "prompts"))
     counts = f"{listed} listed, {hidden} hidden, {len(left_out)} left out"
     echo(printable(f"Wrote {output}: {counts}."), err=True)
 
 
-def _print_classes(tools: ToolsByServer, as_json: bool) -> None:
+def _print_classes(tools: ToolsByServer, offered: OfferedByServer, as_json: bool) -> None:
     all_rows = []
     for number, (server, listed) in enumerate(tools.items()):
         rows = [{"name": tool.name, **found._asdict()} for tool, found in assess(listed).items()]
@@ -137,6 +143,8 @@ def _print_classes(tools: ToolsByServer, as_json: bool) -> None:
             if server is not None:
                 echo("\n" * bool(number) + f"Server '{server}'")
             _print_table(rows)
+            for i, (kind, name) in enumerate(offered.get(server, Offered()).rows()):
+                echo("\n" * (i == 0) + f"{kind:8}  {name}", 10)
     if as_json:
         click.echo(json.dumps(all_rows, indent=2))
 

@@ -25,9 +25,9 @@ _IN_NO_PATH = re.compile(r"[\0\ud800-\udfff]")
 # `\\?\` and `\\.\` start device paths, which are no shares and can name any volume.
 _SHARE = re.compile(r"\\\\(?![.?]+[\\/])[^\\/]+[\\/](?![. ]+(?:[\\/]|$))[^\\/]+")
 _IGNORED_BY_HFS = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
-_SHORT_NAME = re.compile(r"(?=[^.]{3,8}(?:\.|$))[^.]{1,6}~[0-9]{1,6}(?:\.[^.]{1,3})?")
+SHORT_NAME = re.compile(r"(?=[^.]{3,8}(?:\.|$))[^.]{1,6}~[0-9]{1,6}(?:\.[^.]{1,3})?")
 # Windows trims a name of dots and spaces, and what is left may be read as "." or "..".
-_ONLY_DOTS_AND_SPACES = re.compile(r"[\\/](?!\.\.?(?:[\\/]|\Z))[. ]++(?:[\\/]|\Z)")
+ONLY_DOTS_AND_SPACES = re.compile(r"[\\/](?!\.\.?(?:[\\/]|\Z))[. ]++(?:[\\/]|\Z)")
 
 
 class _Place(NamedTuple):
@@ -58,7 +58,7 @@ def within(value: object) -> Comparison:
         if place is None or place.kind not in kinds:
             return None
         restricts = effect is RESTRICTS
-        if (restricts or place.kind != "posix") and _ONLY_DOTS_AND_SPACES.search(found):
+        if (restricts or place.kind != "posix") and ONLY_DOTS_AND_SPACES.search(found):
             return None
         if restricts and found.startswith("//") and kinds != {"posix"}:
             return None  # Windows takes this for a share or a device
@@ -119,10 +119,10 @@ def _may_be_inside(place: _Place | None, root: _Place) -> bool | None:
         return None
     if place.kind == "share":
         # A host has many names, and a share such as `C$` can hold any folder of that host.
-        if root.kind != "share" or _fold(place.volume) != _fold(root.volume):
+        if root.kind != "share" or fold_name(place.volume) != fold_name(root.volume):
             return None
-        share = _fold(place.names[0])
-        if share.endswith("$") and share != _fold(root.names[0]):
+        share = fold_name(place.names[0])
+        if share.endswith("$") and share != fold_name(root.names[0]):
             return None
     elif root.kind == "share" or (place.kind == root.kind and place.volume != root.volume):
         return False
@@ -138,15 +138,15 @@ def _may_be_inside(place: _Place | None, root: _Place) -> bool | None:
 
 
 def _may_be_same_name(one: str, other: str) -> bool | None:
-    one, other = _fold(one), _fold(other)
+    one, other = fold_name(one), fold_name(other)
     if one == other:
         return True
-    if _SHORT_NAME.fullmatch(one) or _SHORT_NAME.fullmatch(other):
+    if SHORT_NAME.fullmatch(one) or SHORT_NAME.fullmatch(other):
         return None
     return False
 
 
-def _fold(name: str) -> str:
+def fold_name(name: str) -> str:
     """One spelling for all that macOS or Windows takes for the same name."""
     name = _IGNORED_BY_HFS.sub("", name)
     name = name.partition(":")[0] or name  # a colon starts the name of an NTFS stream

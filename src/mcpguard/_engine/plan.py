@@ -6,7 +6,8 @@ from typing import NamedTuple, TypeVar
 
 from .._conditions.facts import Fact
 from .._conditions.paths import Path, Schema
-from .._refusal import unavailable
+from .._names import Name, kind_of
+from .._refusal import Refusal, unavailable
 from .check import Check
 from .mistakes import Mistake, Mistakes, prefixed_name
 from .preparing import Expected, missing_from, preparing, undeclared
@@ -38,15 +39,17 @@ class Steps:
 
 @dataclass(eq=False, kw_only=True)
 class Plan:
-    tool: str
+    tool: Name
     attached: Sequence[Attached]
     default: str
-    functions: Mapping[str, bool] = field(default_factory=dict)
+    aliases: Mapping[Name, bool] = field(default_factory=dict)
     counts: Mapping[tuple[str, int], SharedCount] = field(default_factory=dict)
     rank: Callable[[OwnCount], int] = lambda count: 0
     mistakes: Sequence[Mistake] = ()
     prefixed: Sequence[Prefixed] = ()
     expected: Sequence[Expected] = ()
+    fault: str | None = None
+    """Why its name is refused, whatever the rules say."""
 
     def __post_init__(self) -> None:
         self.steps: Steps | None = None
@@ -55,6 +58,8 @@ class Plan:
         self._hiding = [rule for rule in rules if rule.hides and section_key(rule) is None]
         self._allows = [rule for rule in rules if rule.allows]
         self.hidden = bool(self._hiding) or (self.default == "deny" and not self._allows)
+        self.is_barred = self.hidden or any(r.refuses_all and not section_key(r) for r in rules)
+        """Whether every call is denied."""
         self.flags = tuple(dict.fromkeys(flag for rule in rules for flag in rule.flags))
         self._paths = list(dict.fromkeys(path for rule in rules for path in rule.paths()))
         self._reads_all = any(rule.reads_all for rule in rules)
@@ -107,7 +112,7 @@ class Plan:
             needs_allow = self.default == "deny" and all(map(section_key, self._allows))
             yield from choosing(keys, needs_allow)
 
-        context = Context(self.tool, None, self.functions, self.counts, self.rank, services)
+        context = Context(self.tool, None, self.aliases, self.counts, self.rank, services)
         stored = {
             (condition, effect): where
             for rule in self._rules
@@ -158,7 +163,7 @@ class Plan:
                 if is_meant and not any(
                     map(matcher(written), await check.route.connection.names())
                 ):
-                    raise mistakes.refusal(prefixed_name(written, self.tool, meant, where))
+                    raise mistakes.refusal(prefixed_name(written, str(self.tool), meant, where))
 
         if self.mistakes:
             yield Step(Stage.MISTAKES, refuse)
@@ -166,7 +171,10 @@ class Plan:
             yield Step(Stage.DEFINITION, refuse_if_prefixed)
 
     def _refuse_as_unknown(self, check: Check) -> None:
+        if self.fault is not None:
+            raise Refusal("denied", self.fault, "unsafe URI")
         if not self._hiding:
-            raise unavailable("default")
+            raise unavailable("default", kind_of(self.tool))
         rule = self._hiding[0]  # its reason is for the operator alone
-        raise unavailable(f"{rule.where} ({rule.reason})" if rule.reason else rule.where)
+        where = f"{rule.where} ({rule.reason})" if rule.reason else rule.where
+        raise unavailable(where, kind_of(self.tool))

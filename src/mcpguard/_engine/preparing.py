@@ -87,7 +87,7 @@ def preparing(
         return use_schema(check, similar)
 
     async def fetch_schema(check: Check, similar: Sequence[Path]) -> None:
-        check.schema = await check.route.connection.schema(check.tool)
+        check.schema = await check.route.connection.schema(str(check.tool))
         waiting = use_schema(check, similar)
         if waiting is not None:
             await waiting

@@ -14,6 +14,7 @@ from .._conditions.condition import Condition, ValueCondition
 from .._conditions.facts import Fact, HasState, Operand
 from .._conditions.paths import Path
 from .._conditions.section import SectionCondition
+from .._names import Item, Name
 from .._values import Call, Code
 from .charging import Charger
 from .check import Check
@@ -23,8 +24,8 @@ from .steps import Step
 
 T = TypeVar("T")
 
-Target = str | None
-"""What a rule is attached to: a tool's name or a pattern, or None for `all_tools`."""
+Target = Name | None
+"""What a rule is attached to: a name or a pattern, or None for `all_tools`."""
 
 Approver = Callable[[Call], bool | Awaitable[bool]]
 
@@ -38,7 +39,15 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 def is_pattern(target: Target) -> bool:
-    return target is not None and ("*" in target or "?" in target)
+    text = target.name if isinstance(target, Item) else target
+    return text is not None and ("*" in text or "?" in text)
+
+
+def counted_for(called: Name, target: Target) -> Target:
+    """Whose count a limit on this target draws on. Each tool or prompt of a pattern has its own,
+    but the URIs of a pattern share one, since a caller can make up any number of them."""
+    is_resource = isinstance(target, Item) and target.kind == "resource"
+    return called if is_pattern(target) and not is_resource else target
 
 
 def matcher(pattern: str) -> Callable[[str], bool]:
@@ -61,7 +70,7 @@ class Services(HasState):
     """How a call waits for room, or None if no call may wait."""
     is_pause: Callable[[BaseException], bool]
     """Whether an error only pauses the agent's run, and so must be let through."""
-    is_listed: Callable[[str, str, str | None], bool]
+    is_listed: Callable[[Name, str, str | None], bool]
     """Whether a tool is listed to this caller, on this server."""
 
     def __post_init__(self) -> None:
@@ -97,10 +106,12 @@ class Need(NamedTuple):
 class Context(NamedTuple):
     """What a rule is compiled for."""
 
-    tool: str
+    tool: Name
+    """All the URIs that match the same patterns share a plan, and the name is then empty."""
     target: Target
-    functions: Mapping[str, bool]
-    """The names of the tool's decorated functions, each with whether `protect` gave it."""
+    aliases: Mapping[Name, bool]
+    """What else it is known by, each with whether that is certain enough to permit anything: the
+    names of a tool's decorated functions, or the patterns that a resource or a prompt matches."""
     counts: Mapping[tuple[str, int], SharedCount]
     rank: Callable[[OwnCount], int]
     """Gives the number of smaller counts in a count's family, so that they are kept apart."""
@@ -125,6 +136,8 @@ class Rule:
     """Whether it lists its tool under `default: deny`."""
     hides: ClassVar[bool] = False
     """Whether it takes its tool out of the list."""
+    covers_all_content: ClassVar[bool] = False
+    """Whether, under `all_tools`, it is on all else that the server sends for a model to read."""
     can_refuse: ClassVar[bool] = True
     """Whether it can refuse a call or ask about one, so that a policy test should see it do so."""
     reads_schema: ClassVar[bool] = False
@@ -140,6 +153,10 @@ class Rule:
     def lists(self, entries: Sequence[Definition]) -> bool:
         """Whether a tool may be listed, for what the server says of it."""
         return True
+
+    def rewritten(self, data: object) -> object:
+        """What it makes of the text of a notification, if it `covers_all_content`."""
+        return data
 
     def describe(self) -> tuple[str, str] | None:
         """A label and a text for `explain`, if the rule bounds a call that it lets run."""
@@ -222,7 +239,7 @@ class Rule:
     def shared_count(self) -> SharedCount | None:
         return None
 
-    def own_count(self, tool: str | None) -> OwnCount | None:
+    def own_count(self, tool: Target) -> OwnCount | None:
         """The count with no name that it keeps for this tool, or for all tools together."""
         return None
 

@@ -115,7 +115,7 @@ def translate(data: dict[str, Any], problems: Problems) -> PolicyFile:
                 for rule in _rules(tool, source):
                     placed = dataclasses.replace(rule, reason=reason, where=where)
                     attached.append(Attached(target, placed))
-    return PolicyFile(outline.default if outline else "deny", attached)
+    return PolicyFile(outline.default if outline else "deny", attached, item_default="allow")
 
 
 def _rules(tool: str, source: _Rule) -> Iterator[Rule]:

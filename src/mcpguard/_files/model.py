@@ -37,7 +37,7 @@ Default = Annotated[str, one_of("allow", "deny")]
 
 
 class Entry(Reasoned):
-    """The rules for a tool, a pattern or all tools."""
+    """The rules for a tool, a resource, a prompt, a pattern or all tools."""
 
     action: Annotated[str, one_of(*ACTIONS)] = optional()
     require: Many[RequireForm] = Field(default_factory=list)
@@ -86,6 +86,8 @@ class Section(SectionHeader):
 
     all_tools: Entry = optional()
     tools: dict[Name, Entry] = Field(default_factory=dict)
+    resources: dict[Name, Entry] = Field(default_factory=dict)
+    prompts: dict[Name, Entry] = Field(default_factory=dict)
 
 
 class PolicyFile(FileHeader):
@@ -93,4 +95,6 @@ class PolicyFile(FileHeader):
 
     all_tools: Entry = optional()
     tools: dict[Name, Entry] = Field(default_factory=dict)
+    resources: dict[Name, Entry] = Field(default_factory=dict)
+    prompts: dict[Name, Entry] = Field(default_factory=dict)
     sections: Many[Section] = Field(default_factory=list)

@@ -10,9 +10,11 @@ from pydantic import Field
 from .._conditions.section import SectionCondition
 from .._engine.policy import PolicyFile
 from .._engine.rule import Attached, Rule, Target, is_pattern
+from .._names import KINDS, Item, Kind, parse_name
 from .._rules.access import Allow, Deny, Hide
 from .._rules.approval import RequireApproval
 from .._rules.breaker import Breaker
+from .._values import PolicyError
 from .forms import Form, Name, Reasoned, optional
 from .groups import Groups, check_group
 from .model import Entry, FileHeader, SectionHeader
@@ -27,12 +29,16 @@ class Outline(FileHeader):
 
     all_tools: Any = optional()
     tools: dict[Name, Any] = Field(default_factory=dict)
+    resources: dict[Name, Any] = Field(default_factory=dict)
+    prompts: dict[Name, Any] = Field(default_factory=dict)
     sections: list[Any] = Field(default_factory=list)
 
 
 class SectionOutline(SectionHeader):
     all_tools: Any = optional()
     tools: dict[Name, Any] = Field(default_factory=dict)
+    resources: dict[Name, Any] = Field(default_factory=dict)
+    prompts: dict[Name, Any] = Field(default_factory=dict)
 
 
 def translate(data: dict[str, Any], problems: Problems) -> PolicyFile:
@@ -56,11 +62,17 @@ def translate(data: dict[str, Any], problems: Problems) -> PolicyFile:
         attached.append(
             Attached(None, Breaker(form.refusals, form.window, form.block, where=where))
         )
-    return PolicyFile(outline.default, attached, outline.timezone, frozenset(members))
+    return PolicyFile(
+        outline.default,
+        attached,
+        outline.timezone,
+        frozenset(members),
+        mentions_items=bool(data.keys() & {"resources", "prompts"}),
+    )
 
 
-def tools_in(data: dict[str, Any]) -> dict[str, Any]:
-    tools = data.get("tools")
+def tools_in(data: dict[str, Any], key: str = "tools") -> dict[str, Any]:
+    tools = data.get(key)
     return tools if isinstance(tools, dict) else {}
 
 
@@ -68,7 +80,8 @@ def _section(written: Any, place: Place, groups: Groups, problems: Problems) -> 
     outline = problems.parse(SectionOutline, written, place)
     if outline is None:
         return
-    if not (outline.hide or outline.tools or outline.all_tools is not None):
+    entries = outline.tools or outline.resources or outline.prompts
+    if not (outline.hide or entries or outline.all_tools is not None):
         problems.add(place, "this section has no rule; add 'tools', 'hide' or 'all_tools'")
     if outline.all_tools == {}:
         problems.add((*place, "all_tools"), f"all_tools allows nothing; {_ALLOW_ALL}")
@@ -81,7 +94,7 @@ def _section(written: Any, place: Place, groups: Groups, problems: Problems) -> 
 
 @dataclass(frozen=True)
 class _Block:
-    """What holds `hide`, `tools` and `all_tools`: the top level of the file, or a section."""
+    """What holds `hide` and the entries: the top level of the file, or a section."""
 
     place: Place
     section: SectionCondition | None
@@ -97,18 +110,30 @@ class _Block:
             yield from self._entry(name, written, (*self.place, "tools", name))
         if "all_tools" in data:
             yield from self._entry(None, data["all_tools"], (*self.place, "all_tools"))
+        for kind in KINDS:
+            for name, written in tools_in(data, f"{kind}s").items():
+                yield from self._entry(name, written, (*self.place, f"{kind}s", name), kind)
 
-    def _targets(self, name: Target, place: Place) -> list[Target]:
+    def _targets(self, name: str | None, place: Place, kind: Kind | None = None) -> list[Target]:
         with self.problems.at(place):
-            return [None] if name is None else [*self.groups.expand(name)]
+            if name is None or kind is None:
+                return [None] if name is None else [*self.groups.expand(name)]
+            if not self.groups.is_group(name):
+                return [Item(kind, name)]
+            members = map(parse_name, self.groups.expand(name))
+            if items := [each for each in members if isinstance(each, Item) and each.kind == kind]:
+                return [*items]
+            raise PolicyError(f"no member of this group starts with '{kind}:'")
         return []
 
-    def _entry(self, name: Target, written: object, place: Place) -> Iterator[Attached]:
+    def _entry(
+        self, name: str | None, written: object, place: Place, kind: Kind | None = None
+    ) -> Iterator[Attached]:
         problems = self.problems
         entry = problems.parse(Entry, written, place)
         if entry is None:
             return
-        targets = self._targets(name, place)
+        targets = self._targets(name, place, kind)
         for steps, rule, source in _rules(entry, self._allows(name, entry)):
             reason = source.reason or source.on_deny or entry.reason or entry.on_deny
             where = problems.where(place + steps)
@@ -120,7 +145,7 @@ class _Block:
         if entry.model_fields_set in ({"reason"}, {"on_deny"}):
             problems.add(place, "a reason alone refuses nothing; add the action 'deny', or a rule")
 
-    def _allows(self, name: Target, entry: Entry) -> bool:
+    def _allows(self, name: str | None, entry: Entry) -> bool:
         if name is None:
             return False
         if entry.action == "allow" or not entry.model_fields_set:

@@ -50,6 +50,8 @@ class ApproverCommand(DirectApprover):
             "server": call.server,
             "rule": question.rule,
         }
+        if call.kind != "tool":
+            asked |= {"kind": call.kind, "tool": masked(call.tool, PLAIN_PASSWORD)}
         child = await Child.start(self._command)
         tasks, stderr, output = Tasks(), Stderr(self._say, "approver"), _Output()
         stderr.release()

@@ -2,11 +2,12 @@
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from .._adapters import wire
 from .._adapters.protocol import (
     CAPABILITIES,
+    ITEM_METHODS,
     WireRequest,
     approval_form,
     approves,
@@ -25,8 +26,12 @@ from .._stores.protocol import settled
 from .._values import PolicyError
 from .exchange import Exchange
 from .target import Target
+from .transports.exact_numbers import Number, StandIns
 from .transports.interfaces import Say
-from .transports.messages import Json, part
+from .transports.messages import Json, RpcError, part
+
+if TYPE_CHECKING:
+    from .._adapters.items import ItemRequests
 
 _TOKEN_FACTS = ("caller.scopes", "caller.claims")
 
@@ -64,6 +69,28 @@ class Judge:
         """For an exception of `answer` that is being handled."""
         log.exception("guard_error", rule="gateway")
 
+    async def governs_items(self) -> bool:
+        """Whether the policy has anything to say of resources or prompts."""
+        policy = await self.guard._engine.current_policy()
+        return policy.governs("resource") or policy.governs("prompt")
+
+    async def admit(self, exchange: Exchange) -> None:
+        """For a subscription, which the relay passes on by itself. Raises RpcError."""
+        await self._items(exchange).admit(exchange.request["method"], exchange.params)
+
+    def screened(self, notification: Json) -> Json | None:
+        """What the client gets for a notification of the server's."""
+        if not self.guard._engine.policy.governs("resource"):
+            return notification
+        from .._adapters.notifications import screened
+
+        numbers = StandIns()
+        own = numbers.plain(part(notification, "params"), Number.unrounded)
+        params = screened(self._wrap, notification["method"], own, self._caller, self._location)
+        if params is None or params is own:
+            return None if params is None else notification
+        return {**notification, "params": numbers.restored(params)}
+
     async def answer(self, exchange: Exchange) -> Json:
         """The result for a call or a list. Raises RpcError for an error."""
         if exchange.request["method"] == "tools/list":
@@ -72,22 +99,30 @@ class Judge:
                 page, self._caller, definitions_in(page.get("tools"))
             )
 
-        def send(params: Json, check: Check) -> Awaitable[Json]:
-            exchange.is_watched = check.call.needs_end and not self._wrap.engine.shadow
+        def send(params: Json, check: Check | None) -> Awaitable[Json]:
             exchange.is_enforced = not self._wrap.engine.shadow
+            exchange.is_watched = exchange.is_enforced and bool(check and check.call.needs_end)
             return exchange.send(params)
 
-        params, route = (
-            exchange.params,
-            Route(_Client(exchange, self._label), self._location, self._wrap.server),
-        )
+        method, params = exchange.request["method"], exchange.params
+        if method in ITEM_METHODS:
+            return cast(Json, await self._items(exchange).answer(method, params, send))
+
+        route = Route(_Client(exchange, self._label), self._location, self._wrap.server)
         name: Any = params.get("name")
         request = WireRequest(
             name, arguments_in(params), self._caller, route, params=params, modern=exchange.modern
         )
         await refuse_second_name(request)
-        result: Json = await wire.call_tool(self._wrap, request, send)
-        return result
+        return cast(Json, await wire.call(self._wrap, request, send))
+
+    def _items(self, exchange: Exchange) -> "ItemRequests":
+        from .._adapters.items import ItemRequests
+
+        client = _Client(exchange, self._label)
+        return ItemRequests(
+            self._wrap, self._caller, client, self._location, exchange.modern, RpcError
+        )
 
 
 class _Client(Connection):

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Iterable
 
+from .._adapters.protocol import ITEM_CALLS, ITEM_METHODS
 from .transports.exact_numbers import Number, parse_constant, parse_float, parse_int
 from .transports.messages import (
     INVALID_REQUEST,
@@ -21,8 +22,8 @@ from .transports.messages import (
     part,
 )
 
-JUDGED = ("tools/call", "tools/list")
-"""The requests that the relay hands to the judge."""
+JUDGED = ("tools/call", "tools/list", *ITEM_CALLS)
+"""The requests that the relay hands to the judge, whatever the policy says."""
 
 
 class Rejected(Exception):
@@ -90,6 +91,9 @@ def _fault(payload: Payload, reader: _Reader) -> str | None:
         method = message.get("method", "")
         if misspelt := _misspelt([method], _METHODS):
             return misspelt
+        for holder in _NAMING_AN_ITEM if method in ITEM_METHODS else ():
+            if misspelt := _misspelt(part(message, "params", *holder), _ITEM_KEYS):
+                return misspelt
         if method not in JUDGED:
             continue
         if isinstance(payload, list):
@@ -98,7 +102,7 @@ def _fault(payload: Payload, reader: _Reader) -> str | None:
             return f"{method} needs an id"
         if not isinstance(message.get("params"), dict | None):
             return f"the params of {method} must be an object"
-        if reader.ambiguity and method == "tools/call":
+        if reader.ambiguity and method != "tools/list":
             return f"the call has {reader.ambiguity}"
         return _misspelt(part(message, "params"), _PARAMS_KEYS)
     return None
@@ -121,8 +125,10 @@ def _by_folded(*words: str) -> dict[str, str]:
     return {_folded(word): word for word in words}
 
 
-_METHODS = _by_folded(*JUDGED)
+_METHODS = _by_folded(*JUDGED, *ITEM_METHODS)
 _MESSAGE_KEYS = _by_folded("jsonrpc", "id", "method", "params", "result", "error")
+_NAMING_AN_ITEM = (), ("ref",), ("notifications",)
+_ITEM_KEYS = _by_folded("uri", "name", "type", "ref", "notifications", "resourceSubscriptions")
 _PARAMS_KEYS = _by_folded(
     "name", "arguments", "_meta", "task", "requestState", "inputResponses", "cursor"
 )

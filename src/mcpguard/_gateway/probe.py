@@ -18,6 +18,7 @@ from .transports.messages import (
     is_request,
     notification,
     own_request,
+    part,
     result_of,
 )
 from .transports.versions import OWN_ENVELOPE, OWN_HELLO, is_modern
@@ -42,6 +43,7 @@ class Probe(Listener):
         self._common: Json = {}
         """The parameters that each request needs."""
         self._status = _Status()
+        self._capabilities: Json = {}
         self._id: RequestId | None = None
         self._answers: asyncio.Queue[Json | Unreachable] = asyncio.Queue()
 
@@ -49,7 +51,7 @@ class Probe(Listener):
         """`initialize` comes first, since an older server may exit on anything else. Servers that
         have only modern versions refuse it with all kinds of error."""
         try:
-            await self.ask("initialize", OWN_HELLO)
+            self._capabilities = part(await self.ask("initialize", OWN_HELLO), "capabilities")
         except (RpcError, Unreachable) as error:
             was_refused = isinstance(error, RpcError) or self._status.code == 400
             if not (was_refused and await self._has_a_modern_version()):
@@ -60,19 +62,42 @@ class Probe(Listener):
 
     async def tools(self) -> list[object]:
         """The tools on every page of the list."""
+        try:
+            return await self._entries("tools/list", "tools")
+        except RpcError as error:
+            has_others = self._capabilities.keys() & {"resources", "prompts"}
+            if error.error.get("code") == METHOD_NOT_FOUND and has_others:
+                return []
+            raise
+
+    async def names(self, method: str) -> list[str]:
+        """The URIs or the names in a list of resources, templates or prompts."""
+        # Here, so that a gateway starts its server before the engine is imported.
+        from .._adapters.protocol import ITEM_LISTS
+
+        kind, key, field = ITEM_LISTS[method]
+        if f"{kind}s" not in self._capabilities:
+            return []
+        try:
+            entries = await self._entries(method, key)
+        except RpcError:  # many servers that have resources know nothing of templates
+            return []
+        return [name for entry in entries if isinstance(name := part(entry).get(field), str)]
+
+    async def _entries(self, method: str, key: str) -> list[object]:
         params: Json = {}
-        tools: list[object] = []
+        entries: list[object] = []
         for _ in range(MAX_PAGES):
-            page = await self.ask("tools/list", params)
-            listed, cursor = page.get("tools"), page.get("nextCursor")
-            if not isinstance(listed, list) or not all(isinstance(tool, dict) for tool in listed):
+            page = await self.ask(method, params)
+            listed, cursor = page.get(key), page.get("nextCursor")
+            if not isinstance(listed, list) or not all(isinstance(entry, dict) for entry in listed):
                 raise Unreachable(NOT_MCP)
             # To some servers an empty cursor is the end, and they answer it with the first page.
-            if params.get("cursor") == "" and listed and listed[0] in tools:
-                return tools
-            tools += listed
+            if params.get("cursor") == "" and listed and listed[0] in entries:
+                return entries
+            entries += listed
             if cursor is None or cursor == params.get("cursor") == "":
-                return tools
+                return entries
             params = {"cursor": cursor}
         raise Unreachable(f"the list goes on past {MAX_PAGES:,} pages")
 
@@ -104,6 +129,7 @@ class Probe(Listener):
         with contextlib.suppress(RpcError, Unreachable, TimeoutError):
             async with asyncio.timeout(_DISCOVER_SECONDS):
                 found = await self.ask("server/discover", {"_meta": OWN_ENVELOPE})
+            self._capabilities = part(found, "capabilities")
             versions = found.get("supportedVersions")
             return isinstance(versions, list) and any(map(is_modern, versions))
         return False

@@ -7,6 +7,7 @@ Every message of the client's passes `_for_server`, and every one of the server'
 import asyncio
 from dataclasses import dataclass, field
 
+from .._adapters.protocol import ITEM_METHODS
 from .._adapters.tool_list import schema_of
 from .catalog import Catalog
 from .exchange import TOOL_CHANGED, Exchange
@@ -78,9 +79,14 @@ class Relay(Listener):
 
     async def from_client(self, payload: Payload, size: int, channel: Channel) -> None:
         """Raises Rejected."""
-        self._check_room(request_ids(payload), size)
         messages = each(payload)
-        passed = [await self._for_server(one, size // len(messages), channel) for one in messages]
+        about_items = [one["method"] for one in messages if one.get("method") in ITEM_METHODS]
+        is_governed = bool(about_items) and await self._setup.judge.governs_items()
+        if is_governed and isinstance(payload, list):
+            raise Rejected(None, INVALID_REQUEST, f"{about_items[0]} cannot be part of a batch")
+        self._check_room(request_ids(payload), size)
+        size //= len(messages)
+        passed = [await self._for_server(one, size, channel, is_governed) for one in messages]
         if left := [message for message in passed if message is not None]:
             await self.server.send(left if isinstance(payload, list) else left[0], channel)
         else:
@@ -148,11 +154,16 @@ class Relay(Listener):
         await self._session.tasks.cancel()  # those that they left behind, to tell the server
         await self.server.close(patience)
 
-    async def _for_server(self, message: Json, size: int, channel: Channel) -> Json | None:
-        """What the server gets, for now, for a message of the client's."""
+    async def _for_server(
+        self, message: Json, size: int, channel: Channel, is_governed: bool
+    ) -> Json | None:
+        """What the server gets, for now, for a message of the client's. `is_governed` says that it
+        is about resources or prompts, and that the policy is too."""
         if is_request(message):
             pending = self._begin(message, size, channel)
-            if message["method"] in JUDGED:
+            if is_governed and message["method"] == _SUBSCRIBE:
+                return await self._if_admitted(Exchange(self._session, message, channel))
+            if is_governed or message["method"] in JUDGED:
                 pending.exchange = Exchange(self._session, message, channel)
                 pending.judging = self._session.tasks.start(self._judge(pending.exchange))
                 return None
@@ -178,7 +189,16 @@ class Relay(Listener):
             self._session.catalog.forget()
         elif message["method"] == _SUBSCRIBED:
             return self._subscribed(message)
-        return message
+        return self._setup.judge.screened(message)
+
+    async def _if_admitted(self, exchange: Exchange) -> Json | None:
+        request_id = exchange.request["id"]
+        try:
+            await self._setup.judge.admit(exchange)
+        except RpcError as error:
+            if request_id in self._pending:
+                await self._end(request_id).channel.send(exchange.response("error", error.error))
+        return exchange.request if request_id in self._pending else None
 
     def _response(self, response: Json) -> Json | None:
         request_id = response.get("id")

@@ -103,10 +103,12 @@ class Target:
             finally:
                 await probe.server.close(patience)
 
-    async def fetch(self) -> list[object]:
-        """All of the server's tools. Raises GatewayError."""
+    async def fetch(self) -> tuple[list[object], list[list[str]]]:
+        """All of the server's tools, and the names of its resources, its templates and its prompts.
+        Raises GatewayError."""
+        methods = "resources/list", "resources/templates/list", "prompts/list"
         async with self.probe() as probe:
-            return await probe.tools()
+            return await probe.tools(), [await probe.names(method) for method in methods]
 
     def unreachable(self, cause: str) -> GatewayError:
         """Without a cause, the time has run out."""

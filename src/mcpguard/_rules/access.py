@@ -10,6 +10,7 @@ from .._conditions.section import all_hold
 from .._engine.check import Check
 from .._engine.rule import Context, Need, Rule, Target
 from .._engine.steps import RAISE_INVALID, Stage, Step
+from .._names import kind_of
 from .._refusal import Refusal
 
 
@@ -32,8 +33,10 @@ class Deny(_Restriction):
     refuses_all = True
 
     def steps(self, context: Context) -> Iterator[Step]:
+        reason = self.reason or f"The policy denies this {kind_of(context.tool)}"
+
         def deny(check: Check) -> None:
-            raise Refusal("denied", self.reason or "The policy denies this tool", self.where)
+            raise Refusal("denied", reason, self.where)
 
         yield Step(Stage.DENY, deny)
 

@@ -10,6 +10,7 @@ from functools import partial
 from .._engine.blocks import StoredBlock, blocks_in, put_blocks, refusals_key
 from .._engine.check import Check
 from .._engine.rule import RefusalCounter, Services
+from .._names import Item
 from .._observe.log import log
 from .._stores.memory import fork_safe_lock
 from .._stores.protocol import BLOCKS, StorageDown, StorageFull
@@ -81,7 +82,7 @@ class Breaker(RefusalCounter):
 
     async def count(self, check: Check, code: Code, services: Services) -> None:
         counted, uncounted = check.call.state(_Counted), services.state(_Uncounted)
-        if code not in COUNTED or counted.already:
+        if code not in COUNTED or counted.already or isinstance(check.tool, Item):
             return
         counted.already, caller = True, str(check.caller)
         if not uncounted.add(caller):

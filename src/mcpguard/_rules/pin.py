@@ -73,7 +73,7 @@ class Pin(Rule):
 
     def steps(self, context: Context) -> Iterator[Step]:
         async def compare(check: Check) -> None:
-            entries = await check.route.connection.definitions(context.tool)
+            entries = await check.route.connection.definitions(str(context.tool))
             if entries is None:
                 reason = "Its definition is pinned, and the guard cannot see the server's list"
                 raise Refusal("guard_error", reason, self.where)

@@ -8,6 +8,7 @@ import json
 import re
 import subprocess
 import sys
+import traceback
 from types import SimpleNamespace
 
 import pytest
@@ -94,6 +95,26 @@ async def assert_each_caller_gets_its_own_list(guard, offered):
     for scopes in [], ["admin"], [], ["admin"]:
         with guard.as_caller(Caller("ann", scopes)):
             assert ("destroy" in await offered()) == bool(scopes)
+
+
+def guard_of_a_library(lab):
+    """Gives the lab two resources and two prompts, and allows one use of those named "open"."""
+    guard = Guard(default="deny")
+    for name in "open", "closed":
+        lab.server.resource(f"docs://{name}", name=name)(lambda: "a secret")
+        lab.server.prompt(name=name)(lambda: "a secret")
+    guard.all_tools.redact(["secret"])
+    guard.resources("docs://open").allow().quota(1, "day")
+    guard.prompts("open").allow().quota(1, "day")
+    return guard
+
+
+async def assert_one_use_is_allowed(use):
+    """`use` reads the resource named "open", or gets that prompt."""
+    assert "a [redacted]" in str(await use())
+    with pytest.raises(Exception) as caught:
+        await use()
+    assert "Policy violation" in "".join(traceback.format_exception(caught.value))
 
 
 def assert_not_imported(*packages):

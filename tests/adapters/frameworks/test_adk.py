@@ -165,3 +165,13 @@ async def test_a_cached_list_is_not_given_to_another_caller(guard, lab):
     toolset = guard.wrap(toolset_of(lab, tool_list_cache_ttl_seconds=600))
     await scenario.assert_each_caller_gets_its_own_list(guard, offered)
     await toolset.close()
+
+
+async def test_resources_are_guarded(lab):
+    toolset = McpToolset(connection_params=StreamableHTTPConnectionParams(url=lab.url))
+    scenario.guard_of_a_library(lab).wrap(toolset)
+    try:
+        assert await toolset.list_resources() == ["open"]
+        await scenario.assert_one_use_is_allowed(lambda: toolset.read_resource("open"))
+    finally:
+        await toolset.close()

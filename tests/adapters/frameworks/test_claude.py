@@ -354,3 +354,11 @@ async def test_a_denial_in_claude_codes_own_spelling_lets_nothing_run(guard, log
     guard.tools(name).deny()
     assert (await run(guard.wrap(ClaudeAgentOptions()), ("mcp__git__push", {}))).refused == [True]
     assert len(logged("prefixed_name")) == 1
+
+
+async def test_the_hook_judges_a_read_of_a_resource():
+    guard = Guard(default="deny")
+    guard.resources("docs://*").allow()
+    options = guard.wrap(ClaudeAgentOptions(mcp_servers={"other": ELSEWHERE}))
+    reads = [("ReadMcpResourceTool", {"server": "other", "uri": u}) for u in ("docs://a", "a://b")]
+    assert (await run(options, *reads)).refused == [False, True]

@@ -104,3 +104,13 @@ async def test_the_snippet_in_the_docs_runs(guard, lab):
 
 def test_importing_mcpguard_leaves_the_framework_alone():
     scenario.assert_not_imported("langchain_mcp_adapters", "langchain_core")
+
+
+async def test_resources_and_prompts_are_guarded(lab):
+    client = scenario.guard_of_a_library(lab).wrap(client_of(lab))
+
+    async def read_all():
+        return [blob.as_string() for blob in await client.get_resources("lab")]
+
+    await scenario.assert_one_use_is_allowed(read_all)
+    await scenario.assert_one_use_is_allowed(lambda: client.get_prompt("lab", "open"))

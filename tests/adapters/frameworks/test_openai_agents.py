@@ -255,3 +255,11 @@ async def test_a_pin_is_checked_afresh_when_the_server_tells_of_a_change(guard):
         assert not (await server.call_tool("act", {})).is_error
         await asyncio.wait_for(told.wait(), 30)
         assert (await server.call_tool("act", {})).is_error
+
+
+async def test_resources_and_prompts_are_guarded(lab):
+    async with scenario.guard_of_a_library(lab).wrap(http(lab)) as server:
+        assert [each.name for each in (await server.list_resources()).resources] == ["open"]
+        assert [each.name for each in (await server.list_prompts()).prompts] == ["open"]
+        await scenario.assert_one_use_is_allowed(lambda: server.read_resource("docs://open"))
+        await scenario.assert_one_use_is_allowed(lambda: server.get_prompt("open"))

@@ -185,3 +185,14 @@ async def test_a_cached_list_is_not_given_to_another_caller(guard, lab):
 
     async with guard.wrap(MCPToolset(lab.url)) as toolset:
         await scenario.assert_each_caller_gets_its_own_list(guard, offered)
+
+
+async def test_resources_and_prompts_are_guarded(lab):
+    guard = scenario.guard_of_a_library(lab)
+    async with MCPToolset(lab.url) as toolset:
+        assert len(await toolset.list_resources()) == len(await toolset.list_prompts()) == 2
+        guard.wrap(toolset)
+        assert [each.name for each in await toolset.list_resources()] == ["open"]
+        assert [each.name for each in await toolset.list_prompts()] == ["open"]
+        await scenario.assert_one_use_is_allowed(lambda: toolset.read_resource("docs://open"))
+        await scenario.assert_one_use_is_allowed(lambda: toolset.get_prompt("open"))

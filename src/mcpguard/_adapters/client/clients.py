@@ -3,6 +3,7 @@
 import contextlib
 from typing import Any
 
+from ..._names import Item
 from ..._refusal import redefined, unavailable
 from ..tool_list import Definitions, definitions_in
 from ..wrapping import Wrap, extend, need
@@ -27,9 +28,21 @@ def guard_client(client: Any, wrap: Wrap, listing: str = "list_tools") -> None:
         # The cache lies above the session, and may have been filled under another policy.
         return await getattr(base, listing)(self, **kwargs | {"cache_mode": "bypass"})
 
+    def uncached_if_governed(name: str) -> Any:
+        async def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+            policy = await wrap.engine.current_policy()
+            if policy.governs("resource") or policy.governs("prompt"):
+                kwargs["cache_mode"] = "bypass"
+            return await getattr(base, name)(self, *args, **kwargs)
+
+        return method
+
+    # The first serves all other lists. Only the SDK's own client keeps what it has read.
+    cached = ["_cached_fetch", *(["read_resource"] if listing == "list_tools" else [])]
+    others = {name: uncached_if_governed(name) for name in cached if hasattr(base, name)}
     with contextlib.suppress(RuntimeError):  # not connected yet
         session(client)
-    extend(client, session=property(session), **{listing: uncached})
+    extend(client, session=property(session), **{listing: uncached}, **others)
 
 
 def guard_fastmcp_client(client: Any, wrap: Wrap) -> None:
@@ -51,6 +64,14 @@ def guard_group(group: Any, wrap: Wrap) -> None:
     def tools(self: Any) -> dict[str, Any]:
         known = base.tools.fget(self).items()
         return {name: listed for name, tool in known for listed in offered(name, tool)}
+
+    def resources(self: Any) -> dict[str, Any]:
+        known, is_listed = base.resources.fget(self).items(), outbound.items().is_listed
+        return {name: each for name, each in known if is_listed(Item("resource", str(each.uri)))}
+
+    def prompts(self: Any) -> dict[str, Any]:
+        known, is_listed = base.prompts.fget(self).items(), outbound.items().is_listed
+        return {name: each for name, each in known if is_listed(Item("prompt", each.name))}
 
     async def connect_with_session(self: Any, *args: Any, **kwargs: Any) -> Any:
         return wrap.once(await base.connect_with_session(self, *args, **kwargs), guard_session)
@@ -76,5 +97,10 @@ def guard_group(group: Any, wrap: Wrap) -> None:
     for session in group.sessions:
         wrap.once(session, guard_session)
     extend(
-        group, tools=property(tools), connect_with_session=connect_with_session, call_tool=call_tool
+        group,
+        tools=property(tools),
+        resources=property(resources),
+        prompts=property(prompts),
+        connect_with_session=connect_with_session,
+        call_tool=call_tool,
     )

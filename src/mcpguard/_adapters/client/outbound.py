@@ -1,7 +1,7 @@
 """The client's side of a connection: who is calling, and what the server has said of its tools."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ..._conditions.facts import Location, identify
 from ..._conditions.paths import Schema
@@ -10,11 +10,22 @@ from ..._engine.engine import ListedTool, Resumed
 from ..._engine.route import Definition, Route
 from ..._refusal import Refusal
 from ..._text import digest
+from ..._values import PolicyViolation
 from .. import wire
-from ..protocol import HEADER_MISMATCH, Json, WireRequest, arguments_in, refuse_second_name
+from ..protocol import (
+    HEADER_MISMATCH,
+    SUBSCRIBING,
+    Json,
+    WireRequest,
+    arguments_in,
+    refuse_second_name,
+)
 from ..tool_list import Definitions, ListingConnection, Page, ToolList, definitions_in, schema_of
 from ..wire import Send
 from ..wrapping import Wrap
+
+if TYPE_CHECKING:
+    from ..items import ItemRequests
 
 T = TypeVar("T")
 
@@ -34,6 +45,8 @@ class Outbound(ListingConnection):
         wrap.for_client()
         self.tools, self.page = ToolList(), page
         self._wrap, self._target, self._named = wrap, target, identify(wrap.caller)
+        self.subscriber: str | None = None
+        """Who has last subscribed. Updates arrive in a task that knows no caller."""
         self._turned_back: dict[str, _TurnedBack] = {}
         """Calls that the server has turned back unread for their headers. The SDK's client sends
         such a call once more, and it must not pay or be asked about twice."""
@@ -67,7 +80,23 @@ class Outbound(ListingConnection):
                     self._expect_resend(check)
                 raise
 
-        return await wire.call_tool(self._wrap, request, sending, raises)
+        return await wire.call(self._wrap, request, sending, PolicyViolation if raises else None)
+
+    def items(self, modern: bool = False) -> "ItemRequests":
+        from ..items import ItemRequests
+
+        return ItemRequests(self._wrap, self.caller(), self, Location.UNKNOWN, modern)
+
+    async def about_items(self, method: str, params: Any, send: Send, modern: bool = False) -> Any:
+        """Judge and send a request about resources or prompts."""
+        if method in SUBSCRIBING:
+            self.subscriber = self.caller()
+        own = params if isinstance(params, dict) else {}
+
+        def sending(checked: Json, check: Check | None) -> Any:
+            return send(params if checked is own else checked)
+
+        return await self.items(modern).answer(method, own, sending)
 
     async def call_for_model(self, name: object, arguments: object, send: Send) -> Any:
         """The same as `call`, where results are the SDK's models."""
@@ -77,7 +106,7 @@ class Outbound(ListingConnection):
         """Refuse a call and log it. `send` is for shadow mode, which refuses nothing."""
         request = self.request({"name": name, "arguments": arguments})
         request.refuse(refusal)
-        return _as_model(await wire.call_tool(self._wrap, request, lambda params, _: send(params)))
+        return _as_model(await wire.call(self._wrap, request, lambda params, _: send(params)))
 
     async def listed(self, page: Json, params: Json | None, edition: int) -> Json:
         """Learn from a page, and filter it. `edition` is that of `tools` when it was asked for."""

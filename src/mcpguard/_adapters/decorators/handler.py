@@ -16,6 +16,7 @@ from ..._engine.engine import Engine, Refused, Request
 from ..._engine.policy import Decorated
 from ..._engine.route import Connection, Definition, Question, Route
 from ..._engine.rule import matcher
+from ..._names import Item, Name
 from ..hosts import calling_servers_tools, violation
 from ..running import CallContext, Running
 from .detach import detached
@@ -174,9 +175,13 @@ class _UnwrappedHost(Connection):
         handler = next(handlers_on(function, self._engine), None)
         return None if handler is None else handler.signature.schema_or_outline[0]
 
-    def unguarded(self, patterns: Sequence[str]) -> str | None:
+    def unguarded(self, patterns: Sequence[Name]) -> str | None:
         engine, served = self._engine, calling_servers_tools()
         for pattern in () if served is None else patterns:
+            if isinstance(pattern, Item):  # only what is wrapped sees a resource or a prompt
+                if engine.listeners:
+                    continue
+                return str(pattern)
             matches = matcher(pattern)
             # A low-level server does not say what it serves, but a wrapped client may see the tool.
             if not (served or engine.listeners or any(map(matches, engine.policy.decorated))):
@@ -206,7 +211,7 @@ class _HandlerConnection(Connection):
     async def names(self) -> Collection[str]:
         return await self._outer.names()
 
-    def unguarded(self, patterns: Sequence[str]) -> str | None:
+    def unguarded(self, patterns: Sequence[Name]) -> str | None:
         return self._outer.unguarded(patterns)
 
     def session(self) -> str | None:

@@ -71,7 +71,8 @@ class MountedCall:
         self.passed.add(here)
         if running and first and here in self.expected:
             return await self._go_on(running, arguments, run)
-        calling = await served.find(running.check.tool, None) if running else None
+        called = running.check.tool if running else None
+        calling = await served.find(called, None) if isinstance(called, str) else None
         if calling and first and (server, name) in calling.transformed:  # a transform passes it on
             return await run(arguments)
 

@@ -48,13 +48,33 @@ def guard_server(server: Any, wrap: Wrap) -> None:
     def entrance(method: str) -> Any:
         async def enter(self: Any, *args: Any, **kwargs: Any) -> Any:
             served.watch_mounts()
+            inner = partial(getattr(base, method), self)
+            # A tool has its gate further in, and what the server's own code reads is not judged.
+            if method != "call_tool" and not is_inside():
+                from . import items
+
+                inner = partial(getattr(items, method), served, inner)
             with served.mounts.visited():
-                return await getattr(base, method)(self, *args, **kwargs)
+                return await inner(*args, **kwargs)
 
         return enter
 
+    def is_inside() -> bool:
+        return served.mounts.is_visited() or served.has_admitted_an_item()
+
+    def listing(method: str) -> Any:
+        async def list_items(self: Any, **kwargs: Any) -> Any:
+            from . import items
+
+            found = await getattr(base, method)(self, **kwargs)
+            is_last = kwargs.get("run_middleware", True)
+            return await items.listed(served, method, found) if is_last else found
+
+        return list_items
+
+    lists = "list_resources", "list_resource_templates", "list_prompts"
     entrances = {name: entrance(name) for name in ("call_tool", "read_resource", "render_prompt")}
-    extend(server, list_tools=list_tools, **entrances)
+    extend(server, list_tools=list_tools, **entrances, **{name: listing(name) for name in lists})
     _guard_tasks(server, served)
 
 

@@ -1,11 +1,12 @@
-"""Guards the MCP tools of a Claude Agent SDK run with a PreToolUse hook. The hook denies or says
-nothing, so it never widens what the user's own permissions allow."""
+"""Guards the MCP tools and resources of a Claude Agent SDK run with a PreToolUse hook. It denies
+or says nothing, so it never widens what the user's own permissions allow."""
 
 import re
 import sys
 from dataclasses import dataclass
 from typing import Any
 
+from ..._engine.engine import Request
 from ..._engine.mistakes import prefixed_name
 from ..._engine.policy import Policy
 from ..._engine.rule import matcher
@@ -18,6 +19,7 @@ from ..wrapping import Wrap, extend, need, wraps_on
 
 # Claude Code writes an underscore for each of these, in the names of servers and of tools.
 _REWRITTEN = re.compile(r"[^A-Za-z0-9_*?-]")
+_READS_A_RESOURCE = "ReadMcpResourceTool"
 
 
 def guard_options(options: Any, wrap: Wrap) -> None:
@@ -48,7 +50,10 @@ def guard_options(options: Any, wrap: Wrap) -> None:
         if [m.hooks[0].options is self for m in ours] != [True]:
             # By default a hook that fails, or waits a minute for a person, lets the call through.
             own = types.HookMatcher(
-                "mcp__.*", [_Hook(self, wrap, outbound)], timeout=LONGEST_WAIT, on_failure="block"
+                f"mcp__.*|{_READS_A_RESOURCE}",
+                [_Hook(self, wrap, outbound)],
+                timeout=LONGEST_WAIT,
+                on_failure="block",
             )
             others = [m for m in matchers if m not in ours]
             found = self.hooks = {**(found or {}), "PreToolUse": [*others, own]}
@@ -65,6 +70,8 @@ class _Hook:
 
     async def __call__(self, event: dict[str, Any], *_: object) -> dict[str, Any]:
         engine, full_name = self.wrap.engine, event["tool_name"]
+        if full_name == _READS_A_RESOURCE:
+            return await self._read(event["tool_input"])
         if not full_name.startswith("mcp__"):
             return {}
         policy = await engine.current_policy()
@@ -86,15 +93,29 @@ class _Hook:
         # `mcp__*` and `mcp__server`, only show here, where both names are known.
         of_server = policy.plan(full_name.removesuffix(f"__{tool}")).attached
         for target, rule in *policy.plan(full_name).attached, *of_server:
-            if target and "__" not in target.removeprefix("mcp__") and not matcher(target)(tool):
+            if not isinstance(target, str):
+                continue
+            if "__" not in target.removeprefix("mcp__") and not matcher(target)(tool):
                 refusal = engine.services.mistakes.refusal(
                     prefixed_name(target, tool, tool, rule.where)
                 )
                 if target.startswith("mcp__") and not rule.only_permits:
                     fault = fault or refusal
         request = self.outbound.request({"name": tool, "arguments": event["tool_input"]})
-        request.fault, request.on_wire, request.route.sees_end = fault, True, False
-        decision = await engine.authorize(request)
+        request.fault = fault
+        return await self._verdict(request)
+
+    async def _read(self, given: dict[str, Any]) -> dict[str, Any]:
+        engine, servers = self.wrap.engine, self.options.mcp_servers
+        config = servers.get(given.get("server"), {}) if isinstance(servers, dict) else {}
+        if config.get("type") == "sdk" and engine in wraps_on(config["instance"]):
+            return {}  # the server itself will judge the read
+        await engine.current_policy()
+        return await self._verdict(self.outbound.items().request("resource", given))
+
+    async def _verdict(self, request: Request) -> dict[str, Any]:
+        request.on_wire, request.route.sees_end = True, False
+        decision = await self.wrap.engine.authorize(request)
         if decision.allowed:
             return {}
         denial = {"permissionDecision": "deny", "permissionDecisionReason": decision.message}
@@ -123,7 +144,7 @@ def _readings(full_name: str, options: Any) -> tuple[list[str], list[dict[str, A
 
 def _may_be_rewritten(tool: str, policy: Policy) -> bool:
     """Whether a rule spells a name, such as `files.delete`, that would reach the hook as this."""
-    odd = {target for target, _ in policy if target and _REWRITTEN.search(target)}
+    odd = {target for target, _ in policy if isinstance(target, str) and _REWRITTEN.search(target)}
     return any(matcher(_REWRITTEN.sub("_", target))(tool) for target in odd)
 
 

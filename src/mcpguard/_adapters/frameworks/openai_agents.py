@@ -5,10 +5,20 @@ import sys
 from typing import Any
 from weakref import WeakSet
 
+from mcp import types
+
 from ..client.outbound import Outbound
-from ..client.session import on_list_change
+from ..client.session import on_list_change, screen_notifications
+from ..protocol import Json
 from ..tool_list import Definitions, definitions_in
+from ..wire import Send
 from ..wrapping import Wrap, extend, need
+
+_LISTS = (
+    ("list_resources", "resources/list", types.ListResourcesResult),
+    ("list_resource_templates", "resources/templates/list", types.ListResourceTemplatesResult),
+    ("list_prompts", "prompts/list", types.ListPromptsResult),
+)
 
 
 def guard_server(server: Any, wrap: Wrap) -> None:
@@ -33,6 +43,7 @@ def guard_server(server: Any, wrap: Wrap) -> None:
             self.invalidate_tools_cache()  # or the guard would learn the old list again
 
         on_list_change(session, forget)
+        screen_notifications(session, wrap, outbound)
         sessions.add(session)
         forget()
 
@@ -80,4 +91,38 @@ def guard_server(server: Any, wrap: Wrap) -> None:
         follow_session(self)
         return await outbound.call_for_model(tool_name, arguments, send)
 
-    extend(server, cached_tools=property(cached_tools), list_tools=list_tools, call_tool=call_tool)
+    async def about_items(self: Any, method: str, params: Json, send: Send, model: Any) -> Any:
+        follow_session(self)
+        result = await outbound.about_items(method, params, send)
+        return model.model_validate(result) if isinstance(result, dict) else result
+
+    def listing(name: str, method: str, model: Any) -> Any:
+        async def listed(self: Any, *args: Any, **kwargs: Any) -> Any:
+            ask = getattr(base, name)
+            return await about_items(self, method, {}, lambda _: ask(self, *args, **kwargs), model)
+
+        return listed
+
+    async def read_resource(self: Any, uri: Any, *args: Any, **kwargs: Any) -> Any:
+        def send(checked: Json) -> Any:
+            return base.read_resource(self, checked["uri"], *args, **kwargs)
+
+        params = {"uri": str(uri)}
+        return await about_items(self, "resources/read", params, send, types.ReadResourceResult)
+
+    async def get_prompt(self: Any, name: str, arguments: Any = None, **kwargs: Any) -> Any:
+        def send(checked: Json) -> Any:
+            return base.get_prompt(self, name, checked["arguments"], **kwargs)
+
+        params = {"name": name, "arguments": arguments}
+        return await about_items(self, "prompts/get", params, send, types.GetPromptResult)
+
+    extend(
+        server,
+        cached_tools=property(cached_tools),
+        list_tools=list_tools,
+        call_tool=call_tool,
+        read_resource=read_resource,
+        get_prompt=get_prompt,
+        **{name: listing(name, method, model) for name, method, model in _LISTS},
+    )

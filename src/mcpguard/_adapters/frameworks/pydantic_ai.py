@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..._engine.engine import ListedTool
+from ..._names import Kind
 from ..client.clients import guard_fastmcp_client
 from ..client.outbound import Outbound
 from ..tool_list import Definitions, definitions_in
@@ -23,6 +24,14 @@ def guard_toolset(toolset: Any, wrap: Wrap) -> None:
         if wrap.engine.policy.lists_by_caller:
             self._cached_tools = None  # it holds the list as another caller may have been given it
         return await base.list_tools(self)
+
+    def uncached(name: str, cache: str, kind: Kind) -> Any:
+        async def listed(self: Any) -> Any:
+            if (await wrap.engine.current_policy()).governs(kind):
+                setattr(self, cache, None)  # it may be another caller's, or another policy's
+            return await getattr(base, name)(self)
+
+        return listed
 
     async def definitions(self: Any) -> Definitions | None:
         """The framework's own form of a tool lacks its title."""
@@ -54,12 +63,16 @@ def guard_toolset(toolset: Any, wrap: Wrap) -> None:
             raise
 
     need(toolset, "_cached_tools")
+    need(toolset, "_cached_resources")
+    need(toolset, "_cached_prompts")
     need(toolset, "_kept_tools")
     wrap.once(need(toolset, "client"), guard_fastmcp_client)
     extend(
         toolset,
         _build_client=build_client,
         list_tools=list_tools,
+        list_resources=uncached("list_resources", "_cached_resources", "resource"),
+        list_prompts=uncached("list_prompts", "_cached_prompts", "prompt"),
         get_tools=get_tools,
         call_tool=call_tool,
     )

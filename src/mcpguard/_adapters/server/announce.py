@@ -31,8 +31,8 @@ class Announcer:
     @contextlib.contextmanager
     def subscription(self, context: Any) -> Iterator[None]:
         key = object()
-        match context.params:
-            case {"notifications": {"toolsListChanged": True}}:
+        match context.method, context.params:
+            case "subscriptions/listen", {"notifications": {"toolsListChanged": True}}:
                 self._subscriptions[key] = context, call_soon_here()
         try:
             yield

@@ -27,8 +27,8 @@ def rules_on_closed_tools(survey: Survey) -> Iterator[Finding]:
 
 def mistakes(survey: Survey) -> Iterator[Finding]:
     """The rules for which the guard refuses whatever tool they are on."""
-    for use in survey.uses:
-        for mistake in use.rule.mistakes():
+    for _, rule in survey.policy:
+        for mistake in rule.mistakes():
             is_placeholder = mistake.event == "placeholder_not_expanded"
             yield finding(
                 "placeholder" if is_placeholder else "dead_rule", mistake.where, mistake.fix

@@ -31,7 +31,10 @@ def unreachable_prerequisites(survey: Survey) -> Iterator[Finding]:
     def can_be_met(condition: AfterCondition) -> bool:
         if not survey.from_server and any(map(is_pattern, condition.tools)):
             return True  # it may cover tools that the policy does not name
-        earlier = [t for t in survey.tools if any(matcher(n)(t.name) for n in condition.tools)]
+        names = [name for name in condition.tools if isinstance(name, str)]
+        if len(names) < len(condition.tools):
+            return True  # a resource or a prompt may meet it
+        earlier = [t for t in survey.tools if any(matcher(name)(t.name) for name in names)]
         # One that matches no tool is a finding of its own.
         return condition.optional or not earlier or not reachable.isdisjoint(earlier)
 
@@ -49,8 +52,9 @@ def unreachable_prerequisites(survey: Survey) -> Iterator[Finding]:
                 and isinstance(condition, AfterCondition)
                 and not can_be_met(condition)
             ):
+                earlier = ", ".join(map(str, condition.tools))
                 message = (
-                    f"no call of {', '.join(condition.tools)} can succeed before one of <tools>, "
+                    f"no call of {earlier} can succeed before one of <tools>, "
                     "as it is hidden, denied, not listed, or has a prerequisite that needs this one"
                 )
                 code = "always_refused" if rule.effect is PERMITS else "dead_rule"

@@ -20,6 +20,7 @@ from ..._engine.check import Check
 from ..._engine.mistakes import Mistake
 from ..._engine.rule import Attached, Context, Services, StoredCondition, matcher
 from ..._engine.steps import RAISE_PREREQUISITE, JudgeAgain, Stage, Step
+from ..._names import Item, Name, parse_name
 from ..._stores.meters import Unmarked
 from ..._stores.protocol import Charge, Shortfall, StorageDown, StorageFull
 from ..._text import digest, printable
@@ -66,7 +67,7 @@ def has_looked_back(check: Check) -> bool:
 
 @dataclass(frozen=True)
 class AfterCondition(StoredCondition):
-    tools: tuple[str, ...]
+    tools: tuple[Name, ...]
     window: int
     same: Operand | None
     same_from: tuple[str, ...]
@@ -271,12 +272,12 @@ def _unmarked(window: int, *harmless: str) -> Unmarked:
 
 
 @functools.lru_cache(maxsize=4_096)
-def _is_named(tools: tuple[str, ...], server: str | None, written: str) -> bool | None:
+def _is_named(tools: tuple[Name, ...], server: str | None, written: str) -> bool | None:
     """Whether a mark's author is one of these tools on this server, or None if it may be."""
     author = read_author(written)
     if author is None:
         return None
-    if not any(matcher(tool)(name) for tool in tools for name in author.names):
+    if not any(_covers(tool, name) for tool in tools for name in author.names):
         return False
     if server is None:
         return True
@@ -293,6 +294,14 @@ def _may_permit(tools: tuple[str, ...], server: str | None, written: str, here: 
     return server is not None or author.server in (None, here)
 
 
+def _covers(pattern: Name, name: Name) -> bool:
+    if isinstance(pattern, str) or isinstance(name, str):
+        return isinstance(pattern, str) and isinstance(name, str) and matcher(pattern)(name)
+    # This name is itself a pattern, perhaps of an earlier policy. A `?` does not cover its `*`.
+    is_wider = "?" not in pattern.name and matcher(pattern.name)(name.name)
+    return pattern.kind == name.kind and (pattern == name or is_wider)
+
+
 def after_condition(
     written: After, expand: Callable[[str], Sequence[str]] | None = None
 ) -> AfterCondition:
@@ -303,7 +312,10 @@ def after_condition(
     ]
     if expand is None and any(name.startswith("@") for name in names):
         raise PolicyError("groups are for files; give After a list of the tools")
-    tools = tuple(dict.fromkeys(t for name in names for t in (expand(name) if expand else [name])))
+    members = (member for name in names for member in (expand(name) if expand else [name]))
+    tools = tuple(dict.fromkeys(map(parse_name, members)))
+    for item in (tool for tool in tools if isinstance(tool, Item)):
+        parsing.option(f"after: {item.kind}", parsing.name, item.name)
     if not isinstance(written.optional, bool):
         raise PolicyError("optional must be true or false")
     if written.same is None and (written.same_from is not None or written.optional):

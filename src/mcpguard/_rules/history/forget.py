@@ -27,4 +27,4 @@ async def forget(engine: Engine, request: Request, shared: bool) -> None:
         left = await settled(store.recall([each.key for each in found], request.caller))
         if any(ages.get(e.author, -1) >= e.age for e, ages in zip(found, left, strict=True)):
             raise StorageDown
-    log.warning("history_forgotten", tool=request.tool, caller=request.caller)
+    log.warning("history_forgotten", tool=str(request.tool), caller=request.caller)

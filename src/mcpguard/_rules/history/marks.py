@@ -17,6 +17,7 @@ from ..._conditions.arguments import as_number, canonical
 from ..._conditions.comparison import PERMITS, Effect
 from ..._conditions.paths import Unjudgeable
 from ..._engine.check import Check
+from ..._names import Item, Name
 from ..._stores.meters import PREVIOUS, Mark
 from ..._text import embedded_json
 
@@ -74,13 +75,17 @@ _cached_hash = functools.lru_cache(maxsize=1_024)(_hash)
 
 class Author(NamedTuple):
     server: str | None
-    names: tuple[str, ...]
-    """The tool's name, and that of its decorated function."""
+    names: tuple[Name, ...]
+    """The tool's name and that of its decorated function, or else the patterns that a resource or a
+    prompt has matched."""
 
 
 @functools.lru_cache(maxsize=1_024)
 def mark_by(author: Author, life: int, keeps_previous: bool = False) -> Mark:
-    name = json.dumps([author.server, *author.names], separators=(",", ":"))
+    items = [name for name in author.names if isinstance(name, Item)]
+    name = json.dumps([author.server, *([] if items else author.names)], separators=(",", ":"))
+    if items:  # after the list, where a release that knows only tools does not look
+        name += json.dumps(items, separators=(",", ":"))
     return Mark(name, life, keeps_previous)
 
 
@@ -92,8 +97,11 @@ def stand_in_by(author: Author, life: int) -> Mark:
 @functools.lru_cache(maxsize=1_024)
 def read_author(text: str) -> Author | None:
     """The author that a mark names, or None if the storage has had no room to tell it apart."""
+    text, read = text.removeprefix(PREVIOUS), json.JSONDecoder().raw_decode
     try:
-        (server, *names), _ = json.JSONDecoder().raw_decode(text.removeprefix(PREVIOUS))
+        (server, *names), end = read(text)
+        if text.startswith("[", end):
+            names = [Item(*pair) for pair in read(text, end)[0]]
     except (ValueError, TypeError):
         return None
     return Author(server, tuple(names))

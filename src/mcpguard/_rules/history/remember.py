@@ -18,6 +18,7 @@ from ..._engine.charging import Charger
 from ..._engine.check import CallState, Check, End, Ending, EndStep
 from ..._engine.rule import Context, Rule
 from ..._engine.steps import Stage, Step
+from ..._names import Name
 from ..._observe.log import log
 from ..._stores.meters import Mark
 from ..._stores.protocol import Charge, StorageDown, StorageFull, settled
@@ -174,10 +175,10 @@ class Remember(Rule):
 
     def steps(self, context: Context) -> Iterator[Step]:
         # A name that a decorated function only happens to have may restrict, but permits nothing.
-        functions = [
-            name for name, named in context.functions.items() if named or not self.only_permits
-        ]
-        names = tuple(dict.fromkeys([context.tool, *functions]))
+        aliases = [name for name, sure in context.aliases.items() if sure or not self.only_permits]
+        # A mark has room for few authors, so a resource or a prompt is known by its patterns alone.
+        own = [context.tool] if isinstance(context.tool, str) else []
+        names = tuple(dict.fromkeys([*own, *aliases]))
         charger, in_result = context.services.charger, isinstance(self.source, InResult)
         if self.only_permits:
             permit = self._permit_by_result if in_result else self._permit_by_call
@@ -189,7 +190,7 @@ class Remember(Rule):
             yield charger.step
             yield Step(Stage.ADMITTED, _note_marks, shared=True)
 
-    def _permit_by_call(self, names: tuple[str, ...], charger: Charger, check: Check) -> None:
+    def _permit_by_call(self, names: tuple[Name, ...], charger: Charger, check: Check) -> None:
         own, keys = check.call.state(OwnMarks), self._keys_in_call(check)
         # What has changed on the way to the tool was never done, unless the server only coerced it.
         place = self.keys.path, self.keys.scope, self.life, check.tool
@@ -200,7 +201,7 @@ class Remember(Rule):
         own.if_succeeded[place] = _Marks(keys, mark, check.arguments)
         own.write_at_end(check, charger)
 
-    def _permit_by_result(self, names: tuple[str, ...], charger: Charger, check: Check) -> None:
+    def _permit_by_result(self, names: tuple[Name, ...], charger: Charger, check: Check) -> None:
         own = check.call.state(OwnMarks)
         mark = mark_by(Author(check.known_server(), names), self.life)
 
@@ -212,7 +213,7 @@ class Remember(Rule):
         check.at_end((self, mark), EndStep(End.READ_FOR_HISTORY, read, self.where))
         own.write_at_end(check, charger)
 
-    def _restrict_by_call(self, names: tuple[str, ...], charger: Charger, check: Check) -> None:
+    def _restrict_by_call(self, names: tuple[Name, ...], charger: Charger, check: Check) -> None:
         own, to_write = check.call.state(OwnMarks), check.state(_ToWrite)
         author = to_write.author = Author(check.server, names)
         keys, renews = self._keys_in_call(check), self._is_marked_by_earlier_round(check, charger)
@@ -222,7 +223,7 @@ class Remember(Rule):
             keys = [key for key in keys if key not in own.written[author]]
         _add_marks(to_write.marks, keys, mark_by(author, self.life, not renews))
 
-    def _restrict_by_result(self, names: tuple[str, ...], charger: Charger, check: Check) -> None:
+    def _restrict_by_result(self, names: tuple[Name, ...], charger: Charger, check: Check) -> None:
         """Until its result has been read, the call may have held any value."""
         own, to_write = check.call.state(OwnMarks), check.state(_ToWrite)
         author = to_write.author = Author(check.server, names)

@@ -13,6 +13,7 @@ from ..._conditions.arguments import SCALARS
 from ..._engine.check import ApprovedInAdvance, Check
 from ..._engine.rule import Services, stable_repr
 from ..._engine.steps import JudgeAgain
+from ..._names import Item
 from ..._refusal import Refusal
 from ..._stores.protocol import StorageDown, StorageFull
 from ..._text import PLAIN_PASSWORD, digest, masked
@@ -114,14 +115,17 @@ def _asked(check: Check, rules: Sequence[RequireApproval]) -> Asked:
     if len(json.dumps(arguments, ensure_ascii=False)) > MAX_SHOWN:
         reason = "It needs a person's approval, and is too large to be shown to one"
         raise Refusal("approval_unavailable", reason, where)
+    name, kind = str(check.tool), []
+    if isinstance(check.tool, Item):  # a lasting approval must not cover a tool of the same name
+        name, kind = masked(name, PLAIN_PASSWORD), [check.tool.kind]
     return Asked(
         call_digest=digest(caller, server, check.tool, exact),
         caller=caller,
         server=server,
-        tool=check.tool,
+        tool=name,
         arguments=arguments,
         rule="; ".join(dict.fromkeys(rule.where for rule in rules)),
-        rule_digests=[digest(stable_repr(rule), _terms_of_when(rule)) for rule in rules],
+        rule_digests=[digest(stable_repr(rule), _terms_of_when(rule), *kind) for rule in rules],
     )
 
 

@@ -15,7 +15,7 @@ from ..._conditions.facts import Fact, Operand, single_operand
 from ..._conditions.paths import Path, Unjudgeable, cached_by_schema, declared_types
 from ..._conditions.reading import reader
 from ..._engine.check import Check
-from ..._engine.rule import Context, Need, OwnCount, Rule, Services, is_pattern
+from ..._engine.rule import Context, Need, OwnCount, Rule, Services, Target, counted_for
 from ..._engine.steps import JudgeAgain
 from ..._refusal import Refusal
 from ..._stores.meters import Bucket, Quota, Slots
@@ -76,11 +76,11 @@ class Counted(Rule):
             yield f"waits up to {self.wait:g} s"
 
     def _named(
-        self, context: Context, meter: M, name_for: Callable[[str | None], str]
+        self, context: Context, meter: M, name_for: Callable[[Target], str]
     ) -> tuple[str, M]:
         """The name of its count for this tool, and the meter to charge. `name_for` gives the name
         in storage format 1, which holds the amounts of a count that has no `counter`."""
-        tool = context.tool if is_pattern(context.target) else context.target
+        tool = counted_for(context.tool, context.target)
         own: OwnCount | None = self.own_count(tool)
         if own is None:
             return name_for(tool), meter

@@ -11,7 +11,7 @@ import anyio
 from ..._conditions import parsing
 from ..._conditions.facts import Location
 from ..._engine.check import Check, During
-from ..._engine.rule import Context, OwnCount, Services, SharedCount
+from ..._engine.rule import Context, OwnCount, Services, SharedCount, Target
 from ..._engine.steps import Run, Stage, Step, need_end
 from ..._refusal import Refusal
 from ..._stores.meters import Slots
@@ -38,7 +38,7 @@ class MaxInFlight(Counted):
             return None
         return SharedCount((self.counter, 0), (self.meter, self.scope, self.per is None))
 
-    def own_count(self, tool: str | None) -> OwnCount | None:
+    def own_count(self, tool: Target) -> OwnCount | None:
         if self.counter is not None:
             return None
         section = self.section and self.section.name
@@ -75,7 +75,7 @@ class MaxInFlight(Counted):
         reason = f"At most {self.meter.amount} of these calls may run at once"
         return Refusal("too_many_in_flight", self.reason or reason, self.where)
 
-    def _name(self, tool: str | None) -> str:
+    def _name(self, tool: Target) -> str:
         if self.counter is not None:
             return digest(self.meter.kind, self.scope, self.counter, self.per is not None)
         section = None if self.section is None else self.section.name

@@ -61,7 +61,7 @@ class Limit(Counted):
         terms = self.meter, self.scope, self.per is None
         return SharedCount((self.counter, self.meter.window), terms, self.refund)
 
-    def own_count(self, tool: str | None) -> OwnCount | None:
+    def own_count(self, tool: Target) -> OwnCount | None:
         if self.counter is not None:
             return None
         meter, section = self.meter, self.section and self.section.name
@@ -132,7 +132,7 @@ class Limit(Counted):
             return f"The limit of {self.meter} has too little left for this {self.cost}"
         return f"The limit of {self.meter} is used up"
 
-    def _name(self, tool: str | None) -> str:
+    def _name(self, tool: Target) -> str:
         meter = self.meter
         shape = meter.kind, meter.window, self.scope
         if self.counter is not None:

@@ -40,7 +40,7 @@ async def reset_usage(engine: Engine, request: Request, has_arguments: bool, sha
         await engine.charger.store.clear(meters, request.caller)
     await engine.charger.local_store.clear(meters, request.caller)
     rules = [count.rule.where for count in counts]
-    log.warning("usage_reset", tool=request.tool, caller=request.caller, rules=rules)
+    log.warning("usage_reset", tool=str(request.tool), caller=request.caller, rules=rules)
 
 
 async def _counts(engine: Engine, request: Request, has_arguments: bool) -> list[Count]:

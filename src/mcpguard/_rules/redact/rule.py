@@ -25,6 +25,12 @@ class Redact(Rule):
     redactor: Redactor = field(repr=False, compare=False)
 
     can_refuse = False
+    covers_all_content = True
+
+    def rewritten(self, data: object) -> object:
+        plain = as_json(data)
+        redacted = self.redactor.data(plain)
+        return data if redacted is plain else redacted
 
     def describe(self) -> tuple[str, str]:
         return "Result", "redacted"
@@ -50,7 +56,7 @@ class Redact(Rule):
             before, after = _structured(own, ending), _structured(ending.result, ending)
             schema = None
             if before != after:
-                schema = await check.route.connection.output_schema(check.tool)
+                schema = await check.route.connection.output_schema(str(check.tool))
             if schema is None:
                 return
             try:
