@@ -59,6 +59,8 @@ class Blocks:
 
     def refuse_if_blocked(self, caller: str) -> Awaitable[None] | None:
         reading = self._records.recent_blocks()
+        if reading is None:
+            return None
         if isinstance(reading, Reading):
             self._judge(caller, reading)
             return None
@@ -100,14 +102,12 @@ class Blocks:
             for caller, until, reason, by, _ in blocks.values()
         ]
 
-    async def _judge_when_read(self, caller: str, reading: Awaitable[Reading]) -> None:
-        self._judge(caller, await reading)
+    async def _judge_when_read(self, caller: str, reading: Awaitable[Reading | None]) -> None:
+        if (read := await reading) is not None:
+            self._judge(caller, read)
 
     def _judge(self, caller: str, reading: Reading) -> None:
-        text = reading.texts[BLOCKS]
-        if text is None:
-            return
-        blocks = self._parse(text)
+        blocks = self._parse(reading.texts[BLOCKS] or "[]")
         if caller not in blocks and None not in blocks:
             return
         block = max((blocks[who] for who in (caller, None) if who in blocks), key=lambda b: b.end)

@@ -45,12 +45,12 @@ class MemoryRecords:
             self._store.may_block = BLOCKS in self._held
             return True
 
-    def recent_blocks(self) -> Reading:
+    def recent_blocks(self) -> Reading | None:
         with self._lock:
             now = self._now()
             text = self._text(BLOCKS, now)
             self._store.may_block = text is not None
-            return Reading(now, {BLOCKS: text})
+            return None if text is None else Reading(now, {BLOCKS: text})
 
     def _now(self) -> float:
         """It starts at the time of day, and then follows the guard's clock."""

@@ -122,9 +122,10 @@ class Records(Protocol):
     async def swap(self, seen: Reading, writes: Mapping[str, Write]) -> bool:
         """Write some of the records that were read, unless any that were read has changed since."""
 
-    def recent_blocks(self) -> Reading | Awaitable[Reading]:
+    def recent_blocks(self) -> Reading | Awaitable[Reading | None] | None:
         """The record `BLOCKS` as it was less than a second ago, or in an outage as it was last
-        seen. This never fails, and neither starts an outage nor ends one."""
+        seen; None if there is no such record. This never fails, and neither starts an outage nor
+        ends one."""
 
 
 class StorageDown(Exception):

@@ -100,8 +100,9 @@ class LastBlocks:
         self._as_of = self._tried_at = -math.inf
         self.is_failing = False
 
-    def reading(self) -> Reading:
-        return Reading(default_clock() + self._ahead, {BLOCKS: self._text})
+    def reading(self) -> Reading | None:
+        text = self._text
+        return None if text is None else Reading(default_clock() + self._ahead, {BLOCKS: text})
 
     @property
     def is_due(self) -> bool:

@@ -37,7 +37,7 @@ class RedisRecords:
         self._blocks.was_swapped(seen, writes)
         return True
 
-    def recent_blocks(self) -> Reading | Awaitable[Reading]:
+    def recent_blocks(self) -> Reading | Awaitable[Reading | None] | None:
         blocks = self._blocks
         if not blocks.is_due:
             return blocks.reading()
@@ -54,7 +54,7 @@ class RedisRecords:
     def _errand(self, link: Link) -> asyncio.Task[None]:
         return link.errand or link.start_errand(self._read_blocks(link))
 
-    async def _wait_for_blocks(self, link: Link, called_at: float) -> Reading:
+    async def _wait_for_blocks(self, link: Link, called_at: float) -> Reading | None:
         # The first reading may have been asked for long ago, before the event loop was held up.
         for _ in range(2):
             if self._blocks.is_too_old(called_at):

@@ -47,12 +47,12 @@ class SqliteRecords:
         self._blocks.was_swapped(seen, writes)
         return True
 
-    def recent_blocks(self) -> Reading | Awaitable[Reading]:
+    def recent_blocks(self) -> Reading | Awaitable[Reading | None] | None:
         if self._blocks.is_due and not self._try_for_blocks(is_last_try=self._blocks.is_failing):
             return self._wait_for_blocks()
         return self._blocks.reading()
 
-    async def _wait_for_blocks(self) -> Reading:
+    async def _wait_for_blocks(self) -> Reading | None:
         """A reader is locked out only while the file is being made, or mended after a crash."""
         deadline = anyio.current_time() + self._timeout
         while self._blocks.is_due and not self._try_for_blocks(anyio.current_time() >= deadline):
