@@ -1,5 +1,6 @@
 """Rules on resources and prompts, with no server."""
 
+import asyncio
 import json
 import random
 
@@ -67,6 +68,26 @@ async def test_a_block_holds_for_them_but_their_refusals_do_not_trip_the_breaker
     assert [await code(guard, ("prompt", name)) for name in "qp"] == ["denied", "allowed"]
     await guard.block("ann")
     assert await code(guard, ("prompt", "p")) == "blocked"
+
+
+async def test_an_approval_in_the_inbox_is_for_the_prompt_and_no_tool_of_its_name():
+    guard = Guard(approver="inbox")
+    guard.prompts("p").require_approval()
+    guard.tools("prompt:p").require_approval()
+
+    async def requests(count):
+        while len(approvals := await guard.approvals()) < count:
+            await asyncio.sleep(0.01)
+        return approvals
+
+    async with asyncio.timeout(30):
+        getting = asyncio.create_task(code(guard, ("prompt", "p")))
+        (request,) = await requests(1)
+        await guard.answer(request.id, True, seconds=3_600)
+        assert (request.tool, await getting) == ("prompt:p", "allowed")
+        calling = asyncio.create_task(code(guard, "prompt:p"))
+        await guard.answer((await requests(2))[-1].id, False)
+        assert await calling == "approval_denied"
 
 
 async def test_a_group_may_hold_resources():

@@ -10,6 +10,7 @@ from mcp import types
 import peers
 from items.library import TOKEN, RpcError, each_side, each_way, guard_of, guarded, library, outcome
 from mcpguard import Guard, PolicyViolation
+from mcpguard._adapters.items import sdk_error
 from support import MCP2, needs_mcp2
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(deprecated|removed)")
@@ -95,6 +96,57 @@ async def test_redact_on_all_tools_covers_them_under_default_allow(way, era, eve
     assert [(e["kind"], e["tool"], e["outcome"]) for e in events] == [
         ("resource", "docs://keys", "ok")
     ]
+
+
+@each_way
+async def test_the_error_of_a_read_is_redacted_too(way, era):
+    server, _ = library(way)
+
+    @server.resource("docs://broken")
+    def broken() -> str:
+        raise sdk_error({"code": -32000, "message": f"Bad key {TOKEN}"})
+
+    async with guarded(guard_of("allow", all_tools={"redact": True}), server, way, era) as reader:
+        with pytest.raises(RpcError) as caught:
+            await reader.client.read_resource("docs://broken")
+    assert "Bad key [redacted]" in str(caught.value) and TOKEN not in repr(caught.value.error)
+
+
+@needs_mcp2
+@pytest.mark.parametrize("way", ["client", "server", "gateway"])
+async def test_a_read_of_several_rounds_is_charged_and_logged_once(way, events):
+    async def read(context, params):
+        if params.request_state != "asked":
+            return types.InputRequiredResult(request_state="asked")
+        contents = [{"uri": params.uri, "text": TOKEN}]
+        return types.ReadResourceResult.model_validate({"contents": contents})
+
+    server = peers.LowLevelServer("rounds", on_read_resource=read)
+    entry = {"rate_limit": "1/day", "redact": True}
+    guard = guard_of(options={"audit": events.append}, resources={"a://b": entry})
+    async with guarded(guard, server, way, "modern") as reader:
+        assert [await reader.read("a://b") for _ in "12"] == ["[redacted]", "rate_limited"]
+    assert [event["outcome"] for event in events] == ["ok", "refused"]
+
+
+@needs_mcp2
+@pytest.mark.parametrize("way", ["client", "server", "gateway"])
+async def test_a_subscription_gets_no_update_of_what_has_since_been_denied(way):
+    server, guard = peers.Server("changing"), guard_of(resources={"docs://*": {}}, tools={"*": {}})
+
+    @server.tool()
+    async def change(context: peers.Context) -> None:
+        for uri in uris:
+            await context.notify_resource_updated(uri)
+
+    uris = ["docs://keys", "docs://guide"]
+    async with (
+        guarded(guard, server, way, "modern") as reader,
+        reader.client.listen(resource_subscriptions=uris) as updates,
+    ):
+        guard.resources("docs://keys").deny()
+        await reader.call("change")
+        assert (await anext(updates)).uri == "docs://guide"
 
 
 @each_side

@@ -20,7 +20,7 @@ from .facts import Location
 from .folders import ONLY_DOTS_AND_SPACES, SHORT_NAME, fold_name
 from .links import Links
 
-MAX_URI = 8_192
+MAX_URI = 4_096
 
 _MAX_DECODINGS = 4
 _QUERY = re.compile(r"[?#].*", re.S)
@@ -30,7 +30,7 @@ _USER_AND_PORT = re.compile(r"\A([^/]*//)(?:[^/]*@)?([^/]*?)\.?(?::[0-9]*)?(?=/|
 _USUAL_PORT = re.compile(r"\A(https?://[^/]*):(?:80|443)(?=/|\Z)")
 _FILE = re.compile(r"\A *file:(?://[^/*]*(?=/))?(.*)", re.I | re.S)
 # In a pattern, digits beside a wildcard are only a part of a number, and keep their zeros.
-_NUMBER = re.compile(r"(?<![\d*?])(\d(?:_?\d)*+)(?:\.0++(?!\d))?(?![*?])")
+_NUMBER = re.compile(r"(?<![\d*?])(?<!\d_)(\d(?:_?\d)*+)(?:\.0++(?!\d))?(?![*?])")
 _EXPRESSION = re.compile(r"\{([^{}]*)\}")
 _ANY_TEXT = "\ue000" * 8
 """Stands for text that no pattern spells out."""
@@ -228,29 +228,40 @@ def _with_numbers_read(segment: str) -> str:
 
 def _may_be_short_for(uri: str, pattern: str) -> bool:
     """On Windows, a name such as `ENV~1` may stand for any name in its folder."""
-    names = ["*" if SHORT_NAME.fullmatch(name) else name for name in uri.split("/")]
+    names = uri.replace("*", _ANY_TEXT[0]).split("/")
+    names = ["*" if SHORT_NAME.fullmatch(name) else name for name in names]
     return "*" in names and _common_text("/".join(names), pattern) is not None
 
 
 def _common_text(first: str, pattern: str) -> str | None:
     """A text that both match, where `first` has only the wildcard `*`."""
-    seen, left = set(), [(0, 0, "")]
-    while left:
-        i, j, text = left.pop()
-        if (i, j) in seen:
-            continue
-        seen.add((i, j))
-        one, other = first[i : i + 1], pattern[j : j + 1]
-        if not one and not other:
-            return text
-        if one == other == "*":
-            left += [(i + 1, j, text + _ANY_TEXT), (i, j + 1, text + _ANY_TEXT)]
-        elif one == "*":
-            left += [(i, j + 1, text + other.replace("?", _ANY_TEXT[0]))] if other else []
-            left.append((i + 1, j, text))
-        elif other == "*":
-            left += [(i + 1, j, text + one)] if one else []
-            left.append((i, j + 1, text))
-        elif one and other in (one, "?"):
-            left.append((i + 1, j + 1, text + one))
-    return None
+    start, end = (0, 0), (len(first), len(pattern))
+    # For each pair of places that can be reached: from which pair, and by which text.
+    reached, left = {start: (start, "")}, [start]
+    while left and end not in reached:
+        i, j = here = left.pop()
+        for i_moves, j_moves, text in _moves(first[i : i + 1], pattern[j : j + 1]):
+            if (there := (i + i_moves, j + j_moves)) not in reached:
+                reached[there] = here, text
+                left.append(there)
+    if end not in reached:
+        return None
+    texts = []
+    while end != start:
+        end, text = reached[end]
+        texts.append(text)
+    return "".join(reversed(texts))
+
+
+def _moves(one: str, other: str) -> Iterator[tuple[int, int, str]]:
+    """How far each of two patterns may move on from these characters, and with what text."""
+    if one == other == "*":
+        yield from ((1, 0, _ANY_TEXT), (0, 1, _ANY_TEXT))
+    elif one == "*":
+        yield 0, len(other), other.replace("?", _ANY_TEXT[0])
+        yield 1, 0, ""
+    elif other == "*":
+        yield len(one), 0, one
+        yield 0, 1, ""
+    elif one and other in (one, "?"):
+        yield 1, 1, one
