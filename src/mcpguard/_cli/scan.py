@@ -63,7 +63,7 @@ def scan(
     if not listing.by_server:
         echo("No server was scanned.", err=True)
         sys.exit(1)
-    tools = {server: read_tools(listed) for server, listed in listing.by_server.items()}
+    tools = {server: read_tools(listed, server) for server, listed in listing.by_server.items()}
     experience = _learn(tools, listing.offered, logs) if logs else None
     _print_classes(tools, listing.offered, as_json)
     if output:
