@@ -148,6 +148,7 @@ class AfterCondition(StoredCondition):
             subject.state(_Recalled).services.is_listed,
             self.server or subject.server,
         )
+        # Pins are not consulted, so this may name a tool that only a pin hides.
         listed = [tool for tool in self.tools if is_listed(tool, subject.caller, server)]
         first = printable(" or ".join(f"'{tool}'" for tool in listed), 300) or "another tool"
         same = "" if self.same is None else f" for this {self.same}"

@@ -1,7 +1,9 @@
 """The rule that an `after` puts on the tools that it names. It leaves marks of their calls.
 
 A mark that restricts is written as the call is admitted, and one that permits when it has
-succeeded.
+succeeded. A call whose result restricts others takes two more round trips to the storage. If that
+result is never seen, as for a call of several rounds in shadow mode, the mark matches every value.
+With decorators alone, a function that returns has succeeded, even if the server rejects its value.
 """
 
 import contextlib

@@ -90,7 +90,8 @@ class _HeldKeys:
 
 
 class _Holder:
-    """Holds a call's slots for as long as any of its work goes on."""
+    """Holds a call's slots for as long as any of its work goes on. That includes a wait or a
+    question that a check further in brings about, which also counts towards a time limit."""
 
     def __init__(self, services: Services) -> None:
         self._charger = services.charger
@@ -99,7 +100,8 @@ class _Holder:
 
     def has(self, key: str) -> bool:
         """Whether the slot is held by this call further out, or by one whose tool makes this call
-        and would wait for it for ever."""
+        and would wait for it for ever. Such a nested call takes no slot of its own, even if its
+        parent ends first."""
         held = self._held.get()
         return bool(held) and any(key in keys for keys in held)
 
