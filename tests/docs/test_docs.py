@@ -25,33 +25,44 @@ def blocks(*languages):
         for number, (language, body) in enumerate(found):
             if language in languages:
                 following = found[number + 1] if number + 1 < len(found) else ("", "")
-                yield pytest.param(language, body, following, id=f"{page.name}-{number}")
+                earlier = [text for _, text in found[:number]]
+                yield pytest.param(language, body, following, earlier, id=f"{page.name}-{number}")
+
+
+def save_named_blocks(bodies, folder):
+    """A block whose first line is a comment such as `# lab.py` is a file that later blocks use."""
+    for body in bodies:
+        if named := re.match(r"# ([\w.-]+\.(?:py|yaml))\n", body):
+            (folder / named[1]).write_text(body)
 
 
 @needs_mcp2
-@pytest.mark.parametrize(("language", "body", "following"), list(blocks("python")))
+@pytest.mark.parametrize(("language", "body", "following", "earlier"), list(blocks("python")))
 def test_each_python_block_runs_and_prints_what_the_page_shows(
-    language, body, following, tmp_path, request
+    language, body, following, earlier, tmp_path, request
 ):
     if REDIS in body:
         body = body.replace(REDIS, request.getfixturevalue("redis_url"))
     script = tmp_path / "snippet.py"
     script.write_text(body)
-    run = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+    save_named_blocks(earlier, tmp_path)
+    run = subprocess.run(
+        [sys.executable, script], cwd=tmp_path, input="", capture_output=True, text=True
+    )
     assert run.returncode == 0, run.stderr
     if following[0] == "text":  # its output, but for how long there is to wait
         assert re.sub(r"Wait \d+", "", run.stdout) == re.sub(r"Wait \d+", "", following[1])
 
 
 @pytest.mark.parametrize(
-    ("language", "body", "following"),
+    ("language", "body", "following", "earlier"),
     [
         block
         for block in blocks("json", "yaml")
         if re.search(r'^\W*version"?:', block.values[1], re.M)
     ],
 )
-async def test_each_policy_in_the_docs_loads(language, body, following, tmp_path):
+async def test_each_policy_in_the_docs_loads(language, body, following, earlier, tmp_path):
     (path := tmp_path / f"policy.{language}").write_text(body)
     if "\ntests:" in body:
         assert load_tests(path)
