@@ -240,7 +240,7 @@ class Tools(Verbs["Tools"]):
         return self
 
 
-class Rules(Verbs[Decorator]):
+class DecoratorVerbs(Verbs[Decorator]):
     """What a guard and its sections share. The verbs make decorators."""
 
     def __init__(
@@ -320,7 +320,7 @@ class Rules(Verbs[Decorator]):
         self._attach_to_guard(Attached(attached.target, rule))
 
 
-class Section(Rules):
+class Section(DecoratorVerbs):
     """Rules that apply only under some conditions. They add to the guard's other rules, and never
     replace them. `guard.when` and `guard.unless` make one."""
 

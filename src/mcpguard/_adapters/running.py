@@ -16,6 +16,9 @@ from .hosts import ambient_principal
 
 T = TypeVar("T")
 
+Place = Hashable
+"""Where a call is seen: a decorated handler, or a server's dispatch of one name."""
+
 
 @dataclass(slots=True)
 class Running:
@@ -24,23 +27,24 @@ class Running:
     check: Check
     """The innermost check so far."""
     decorated: tuple[Decorated, ...]
-    expected: set[Hashable]
+    expected: set[Place]
     """Where it will be seen again, once each: a tool that calls itself makes a new call."""
     serving: bool = True
     """Whether a server or `Guard.call` is still at work on it. A task may outlive the call."""
     dispatched: bool = False
     """Whether it is past the server's middleware, which might call the tool's function itself."""
-    passed: tuple[Hashable, ...] = ()
+    passed: tuple[Place, ...] = ()
+    """Where it has been seen again so far."""
 
-    def arrives_at(self, place: Hashable) -> bool:
-        """Whether it is this call that a handler, or a server's dispatch of a name, now sees."""
+    def claim(self, place: Place) -> bool:
+        """Take what is now seen at this place for this call, if it is still expected there."""
         if place not in self.expected:
             return False
         self.expected.remove(place)
         self.passed += (place,)
         return True
 
-    def expect_again(self, place: Hashable) -> None:
+    def expect_again(self, place: Place) -> None:
         """After a refusal there, what stands in between may try other values in the same call."""
         self.expected.add(place)
 

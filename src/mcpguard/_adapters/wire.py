@@ -46,7 +46,7 @@ async def call(
         if check.is_copied and params.get("arguments") is not None:
             params = {**params, "arguments": check.forward()}
         if check.call.needs_end:
-            check.call.at_end(_NO_TASK, _NO_TASK)
+            check.call.add_end_step(_NO_TASK, _NO_TASK)
             params = params if engine.shadow else _without_tasks(params)
         return send(params, check)
 

@@ -74,9 +74,6 @@ class HasState:
         found: T = states[kind] if kind in states else states.setdefault(kind, kind())
         return found
 
-    def has_state(self, kind: type) -> bool:
-        return self._states is not None and kind in self._states
-
 
 class Subject(HasState):
     """What conditions are judged on: a call, or a request for the list of tools."""

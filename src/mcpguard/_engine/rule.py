@@ -158,34 +158,6 @@ class Rule:
         """What it makes of the text of a notification, if it `covers_all_content`."""
         return data
 
-    def describe(self) -> tuple[str, str] | None:
-        """A label and a text for `explain`, if the rule bounds a call that it lets run."""
-        return None
-
-    def restricts(self, target: Target) -> bool:
-        """Whether `lint` may count on it to keep a risky tool from running freely."""
-        return False
-
-    @property
-    def refuses_all(self) -> bool:
-        """Whether it refuses every call that it applies to."""
-        return False
-
-    @property
-    def asks_about_all(self) -> bool:
-        """Whether a person must approve every call that it applies to."""
-        return False
-
-    def needs(self) -> Iterator[Need]:
-        """The arguments that it insists on, for `lint` to look for in each tool."""
-        return iter(())
-
-    def types_wanted(self) -> Iterator[tuple[Path, tuple[str, ...]]]:
-        """The JSON types that it can judge at each path, for `lint` to compare with a schema."""
-        for each in self.all_conditions():
-            if isinstance(each, ValueCondition) and each.comparison and not each.facts:
-                yield from ((path, each.comparison.types) for path in each.paths)
-
     def operands(self) -> Iterator[Operand]:
         """The arguments and facts that it reads by name: those in its fields and its conditions.
         The engine copies the arguments for such a rule, and judges again when they change."""
@@ -225,6 +197,11 @@ class Rule:
         return ()
 
     @property
+    def refuses_all(self) -> bool:
+        """Whether it refuses every call that it applies to."""
+        return False
+
+    @property
     def only_permits(self) -> bool:
         """Whether it can only let more calls run, so that nothing gets through if it misses."""
         return self.allows
@@ -247,6 +224,31 @@ class Rule:
     def by_caller(self) -> bool:
         """Whether all that it keeps in the storage belongs to one caller."""
         return True
+
+    # These only inform `explain` and `lint`. No verdict depends on them.
+
+    def describe(self) -> tuple[str, str] | None:
+        """A label and a text for `explain`, if the rule bounds a call that it lets run."""
+        return None
+
+    def restricts(self, target: Target) -> bool:
+        """Whether `lint` may count on it to keep a risky tool from running freely."""
+        return False
+
+    @property
+    def asks_about_all(self) -> bool:
+        """Whether a person must approve every call that it applies to."""
+        return False
+
+    def needs(self) -> Iterator[Need]:
+        """The arguments that it insists on, for `lint` to look for in each tool."""
+        return iter(())
+
+    def types_wanted(self) -> Iterator[tuple[Path, tuple[str, ...]]]:
+        """The JSON types that it can judge at each path, for `lint` to compare with a schema."""
+        for each in self.all_conditions():
+            if isinstance(each, ValueCondition) and each.comparison and not each.facts:
+                yield from ((path, each.comparison.types) for path in each.paths)
 
     # No kind of rule overrides the rest.
 

@@ -108,7 +108,9 @@ def need_end(check: Check, where: str) -> bool:
     return True
 
 
-def at_end(key: Hashable, where: str, order: End, run: RunAtEnd, *, alters: bool = False) -> Step:
+def step_on_result(
+    key: Hashable, where: str, order: End, run: RunAtEnd, *, alters: bool = False
+) -> Step:
     """The step that leaves `run` for after the tool, once for each key. If it `alters` the result,
     shadow mode leaves it out."""
     step = EndStep(order, run, where)

@@ -29,7 +29,7 @@ PATH = {"type": "string", "pattern": r"^(args\.|caller\.|time\.|server$)"}
 
 
 @dataclass
-class Context:
+class Parsing:
     """What the forms of one part of a file share while pydantic reads them."""
 
     expand: Callable[[str], Sequence[str]]
@@ -95,7 +95,7 @@ def switch(value: object) -> object:
 
 
 def _unless_flooded(
-    item: object, parse: Callable[[Any], object], info: pydantic.ValidationInfo[Context]
+    item: object, parse: Callable[[Any], object], info: pydantic.ValidationInfo[Parsing]
 ) -> object:
     """pydantic keeps every error, and a few YAML aliases can make millions."""
     try:

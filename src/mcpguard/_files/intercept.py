@@ -11,7 +11,7 @@ from .._conditions import parsing
 from .._conditions.condition import Condition, parse_condition
 from .._conditions.paths import parse_path
 from .._conditions.patterns import as_in_go
-from .._engine.policy import PolicyFile
+from .._engine.policy import FileRules
 from .._engine.rule import Attached, Rule, is_pattern
 from .._rules.access import Allow, Deny, Hide, Require
 from .._rules.approval import RequireApproval
@@ -93,7 +93,7 @@ def recognises(data: dict[str, Any]) -> bool:
     return any(isinstance(e, dict) and "rules" in e for e in native.tools_in(data).values())
 
 
-def translate(data: dict[str, Any], problems: Problems) -> PolicyFile:
+def translate(data: dict[str, Any], problems: Problems) -> FileRules:
     outline = problems.parse(_Outline, data, ())
     hidden = enumerate(outline.hide if outline else [])
     attached = [Attached(name, Hide(where=problems.where(("hide", i)))) for i, name in hidden]
@@ -115,7 +115,7 @@ def translate(data: dict[str, Any], problems: Problems) -> PolicyFile:
                 for rule in _rules(tool, source):
                     placed = dataclasses.replace(rule, reason=reason, where=where)
                     attached.append(Attached(target, placed))
-    return PolicyFile(outline.default if outline else "deny", attached, item_default="allow")
+    return FileRules(outline.default if outline else "deny", attached, item_default="allow")
 
 
 def _rules(tool: str, source: _Rule) -> Iterator[Rule]:

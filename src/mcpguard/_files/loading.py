@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from .._engine.policy import Policy, PolicyFile
+from .._engine.policy import FileRules, Policy
 from .._values import PolicyError
 from . import intercept, native, syntax
 from .pins import pins
@@ -18,7 +18,7 @@ _NEEDED = "'version' and 'default'"
 
 def load_file(
     path: Path, timezone: ZoneInfo | None, opening: Callable[[Path], None] | None = None
-) -> PolicyFile:
+) -> FileRules:
     """`timezone` is the guard's option, which serves a file that has none. `opening` is told of
     each further file that the policy names, before that is read."""
 
@@ -32,7 +32,7 @@ def load_file(
     return _load(read_object(path, problems, _NEEDED), timezone, locate, problems)
 
 
-def load_dict(mapping: Mapping[str, Any], timezone: ZoneInfo | None) -> PolicyFile:
+def load_dict(mapping: Mapping[str, Any], timezone: ZoneInfo | None) -> FileRules:
     problems = Problems("policy")
     return _load(_as_object(mapping, problems, _NEEDED), timezone, Path, problems)
 
@@ -59,14 +59,14 @@ def _load(
     timezone: ZoneInfo | None,
     locate: Callable[[str], Path],
     problems: Problems,
-) -> PolicyFile:
+) -> FileRules:
     translate = intercept.translate if intercept.recognises(data) else native.translate
     written = translate(data, problems)
     if "pin" in data:
         attached = [*written.attached, *pins(data["pin"], locate, problems)]
         written = dataclasses.replace(written, attached=attached)
     # The guard's own policy would stop at the first rule that does not fit.
-    trial = Policy(PolicyFile(written.default), written.timezone or timezone)
+    trial = Policy(FileRules(written.default), written.timezone or timezone)
     for _, rule in written.attached:
         with problems.at(None):
             trial.take_in(rule)

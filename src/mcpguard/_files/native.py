@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from .._conditions.section import SectionCondition
-from .._engine.policy import PolicyFile
+from .._engine.policy import FileRules
 from .._engine.rule import Attached, Rule, Target, is_pattern
 from .._names import KINDS, Item, Kind, parse_name
 from .._rules.access import Allow, Deny, Hide
@@ -41,7 +41,7 @@ class SectionOutline(SectionHeader):
     prompts: dict[Name, Any] = Field(default_factory=dict)
 
 
-def translate(data: dict[str, Any], problems: Problems) -> PolicyFile:
+def translate(data: dict[str, Any], problems: Problems) -> FileRules:
     outline = problems.parse(Outline, data, ())
     members = outline.groups if outline else {}
     for name, group in members.items():
@@ -56,13 +56,13 @@ def translate(data: dict[str, Any], problems: Problems) -> PolicyFile:
     for i, written in enumerate(outline.sections if outline else []):
         attached += _section(written, ("sections", i), groups, problems)
     if outline is None:
-        return PolicyFile("deny", attached)
+        return FileRules("deny", attached)
     if (form := outline.breaker) is not None:
         where = problems.where(("breaker",))
         attached.append(
             Attached(None, Breaker(form.refusals, form.window, form.block, where=where))
         )
-    return PolicyFile(
+    return FileRules(
         outline.default,
         attached,
         outline.timezone,

@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from .._text import printable, suggest
 from .._values import PolicyError
-from .forms import MAX_PROBLEMS, Context, Model
+from .forms import MAX_PROBLEMS, Model, Parsing
 
 Place = tuple[str | int, ...]
 M = TypeVar("M", bound=pydantic.BaseModel)
@@ -73,7 +73,7 @@ class Problems:
 
     def parse(self, model: type[M], data: object, place: Place) -> M | None:
         try:
-            return model.model_validate(data, context=Context(self.expand))
+            return model.model_validate(data, context=Parsing(self.expand))
         except pydantic.ValidationError as invalid:
             for error in invalid.errors(include_url=False, include_input=False):
                 steps = tuple(step for step in error["loc"] if step != "[key]")

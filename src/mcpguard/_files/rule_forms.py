@@ -23,13 +23,13 @@ from .forms import (
     PATH,
     SECONDS,
     Amount,
-    Context,
     Form,
     Many,
     Model,
     Name,
     OnePath,
     Op,
+    Parsing,
     Seconds,
     Value,
     Window,
@@ -83,7 +83,7 @@ class AfterForm(Model):
     _built: AfterCondition = PrivateAttr()
 
     @model_validator(mode="after")
-    def _build(self, info: ValidationInfo[Context]) -> Self:
+    def _build(self, info: ValidationInfo[Parsing]) -> Self:
         self._built = after_condition(After(**dict(self)), info.context.expand)
         return self
 
@@ -92,7 +92,7 @@ class AfterForm(Model):
 
 
 def _by_its_keys(
-    value: object, _: Callable[[Any], object], info: ValidationInfo[Context]
+    value: object, _: Callable[[Any], object], info: ValidationInfo[Parsing]
 ) -> ComparisonForm | AfterForm:
     """A plain union would report what is wrong with it as either kind."""
     is_after = isinstance(value, dict) and not value.keys().isdisjoint({"after", "same", "window"})

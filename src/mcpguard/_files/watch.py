@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 import anyio
 
-from .._engine.policy import PolicyFile
+from .._engine.policy import FileRules
 from .._observe.log import log
 from .._stores.memory import fork_safe_lock
 from .._values import PolicyError
@@ -45,7 +45,7 @@ class Watch:
         """A file that the policy names, before it is first read."""
         self._seen[path.absolute()] = _stamp(path)
 
-    async def catch_up(self, apply: Callable[[PolicyFile], None]) -> None:
+    async def catch_up(self, apply: Callable[[FileRules], None]) -> None:
         """Returns once the policy in force is that of the files, or they are known to be bad."""
         while (stamps := _stamps(self._seen)) != self._seen or not self._stood_still:
             await anyio.sleep(STILL_SECONDS)
@@ -54,7 +54,7 @@ class Watch:
                 if is_due and _stamps(self._seen) == stamps:
                     self._load(stamps, apply)
 
-    def _load(self, stamps: _Stamps, apply: Callable[[PolicyFile], None]) -> None:
+    def _load(self, stamps: _Stamps, apply: Callable[[FileRules], None]) -> None:
         # A named file that is missing is watched too, so that the policy loads once it is there.
         read = {self.path: stamps[self.path]}
 

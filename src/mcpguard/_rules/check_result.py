@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .._engine.check import Check, End, Ending
 from .._engine.rule import Context, Rule
-from .._engine.steps import Step, at_end
+from .._engine.steps import Step, step_on_result
 from .._refusal import Refusal
 from .._values import Call, PolicyError, Refuse, Result
 from .results import as_json, result_in
@@ -36,7 +36,7 @@ class CheckResult(Rule):
         return "Result", "checked by a function"
 
     def steps(self, context: Context) -> Iterator[Step]:
-        yield at_end(self, self.where, End.CHECK_RESULT, self._consult)
+        yield step_on_result(self, self.where, End.CHECK_RESULT, self._consult)
 
     async def _consult(self, check: Check, ending: Ending) -> None:
         """The engine withholds the result for any other error, and logs none of its text."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from .._engine.check import Check, End, Ending
 from .._engine.rule import Context, Rule
-from .._engine.steps import Step, at_end
+from .._engine.steps import Step, step_on_result
 from .._refusal import Refusal
 from .results import parts_in
 
@@ -19,7 +19,7 @@ class MaxResult(Rule):
         return "Result", f"at most {self.max:,} characters"
 
     def steps(self, context: Context) -> Iterator[Step]:
-        yield at_end(self, self.where, End.MAX_RESULT, self._measure)
+        yield step_on_result(self, self.where, End.MAX_RESULT, self._measure)
 
     def _measure(self, check: Check, ending: Ending) -> None:
         if ending.refusal is not None:  # a larger limit may have come first

@@ -6,8 +6,7 @@ The SQLite and Redis stores are imported only when they are chosen.
 import functools
 import time
 import weakref
-from collections.abc import Callable
-from typing import NoReturn, Self, TypeVar
+from typing import NoReturn, Self
 
 from limits import RateLimitItem, WindowStats
 from limits.aio.storage import MemoryStorage, RedisStorage
@@ -17,12 +16,9 @@ from limits.limits import safe_string
 
 from .._conditions import parsing
 from .._text import digest
-from .._values import PolicyError
 from .memory import Clock, MemoryStore, default_clock
 from .meters import Bucket
 from .protocol import Charge, Shortfall, StorageDown, StorageFull, Store
-
-T = TypeVar("T")
 
 Storage = str | MemoryStorage | RedisStorage
 """What the option `storage` takes."""
@@ -64,11 +60,11 @@ class TokenBucket(RateLimiter):
         if not isinstance(storage, Store):  # a guard has opened its own
             storage = open_store(
                 storage,
-                name=_option("name", parsing.name, name),
+                name=parsing.option("name", parsing.name, name),
                 shadow=False,
-                timeout=_option("storage_timeout", parsing.seconds, storage_timeout),
+                timeout=parsing.option("storage_timeout", parsing.seconds, storage_timeout),
                 clock=clock or default_clock,
-                max_counts=_option("max_counts", parsing.amount, max_counts),
+                max_counts=parsing.option("max_counts", parsing.amount, max_counts),
                 on_error="deny",
             )
         self.store = storage
@@ -152,13 +148,6 @@ def _bucket(namespace: str, amount: int, seconds: int) -> tuple[str, Bucket]:
 def _fail(error: StorageDown | StorageFull) -> NoReturn:
     cause = str(error) or "the log has the cause"
     raise StorageError(ConnectionError(f"the storage is unavailable: {cause}")) from None
-
-
-def _option(name: str, parse: Callable[[object], T], value: object) -> T:
-    try:
-        return parse(value)
-    except PolicyError as error:
-        raise ValueError(f"{name}: {error}") from None
 
 
 def open_store(

@@ -11,10 +11,9 @@ from mcp import types
 from ..._conditions.facts import Location
 from ..._rules.concurrency import is_stopped
 from ..protocol import ITEM_METHODS, UPDATED, Json, dumped, is_modern
+from ..sdk import MCP2
 from ..wrapping import Wrap, need, wraps_on
 from .outbound import Outbound
-
-MCP2 = "is_error" in types.CallToolResult.model_fields
 
 _NOTICE_SECONDS = 5
 

@@ -64,7 +64,7 @@ class Handler:
     def place_inside(self, running: Running, request: Request) -> None:
         """Change the request of a call that comes while another runs, or is the running one."""
         outer, decorated = running.check, self.decorated
-        if not running.arrives_at(decorated):  # the running tool makes a call of its own
+        if not running.claim(decorated):  # the running tool makes a call of its own
             request.route = self.route(outer.route.connection, outer.server)
             return
         served = outer.route.function
@@ -124,10 +124,10 @@ def _guarding(handler: Handler) -> Function:
         route = handler.own_route or handler.make_own_route()
         request = _HandlerRequest(name, arguments, context.caller_of_handler(running), route, rules)
         request.handler, request.args, request.kwargs = handler, args, kwargs
-        request.is_copied = True
+        request.is_immutable = True
         for value in arguments.values():
             if type(value) not in SCALARS:
-                request.is_copied = False
+                request.is_immutable = False
         if running is not None:
             handler.place_inside(running, request)
         try:

@@ -9,8 +9,8 @@ from typing import Any
 from mcp import types
 
 from ..._rules.concurrency import CallSoon, call_soon_here, spawn
-from ..client.session import MCP2
 from ..protocol import SUBSCRIPTION, is_modern
+from ..sdk import MCP2
 
 
 class Announcer:

@@ -11,9 +11,9 @@ from ..._conditions.facts import ANONYMOUS, identify
 from ..._conditions.paths import Schema
 from ..._engine.route import AskNextRound, Connection, Definition, Question
 from ..._observe.log import log
-from ..client.session import MCP2
 from ..hosts import ambient_principal, principal
 from ..protocol import approval_form, approves, can_show_form, dumped, is_modern
+from ..sdk import MCP2
 from ..tool_list import Page, ToolList, definitions_in, schema_of
 from ..wrapping import Wrap, need_later
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._engine.policy import Decorated
 from ..._engine.route import Definition
-from ..client.session import MCP2
+from ..sdk import MCP2
 from ..tool_list import Page, definitions_in
 from ..wrapping import Wrap, need, need_later
 from . import lowlevel

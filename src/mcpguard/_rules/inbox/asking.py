@@ -10,7 +10,7 @@ from typing import Any
 import anyio
 
 from ..._conditions.arguments import SCALARS
-from ..._engine.check import ApprovedInAdvance, Check
+from ..._engine.check import Check
 from ..._engine.rule import Services, stable_repr
 from ..._engine.steps import JudgeAgain
 from ..._names import Item
@@ -60,7 +60,7 @@ class Inbox(StoredApprover):
                 if request is not None and request.state == "pending":
                     await requests.withdraw(asked)
                 # Not in `call.approved`, which would also answer any rule that matches later on.
-                check.call.state(ApprovedInAdvance)
+                check.call.approved_in_advance = True
                 return
             assert request is not None
             if request.state == "denied":

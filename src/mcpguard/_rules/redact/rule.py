@@ -9,7 +9,7 @@ from ..._conditions import validators
 from ..._conditions.paths import cached_by_schema
 from ..._engine.check import Check, End, Ending
 from ..._engine.rule import Context, Rule
-from ..._engine.steps import Step, at_end
+from ..._engine.steps import Step, step_on_result
 from ..._refusal import Refusal
 from ..._values import PolicyError
 from ..results import Unreadable, as_json, fields_of
@@ -67,7 +67,7 @@ class Redact(Rule):
                 reason = "Its result would not fit the tool's output schema without its secrets"
                 raise Refusal("result_withheld", self.reason or reason, self.where)
 
-        yield at_end(self, self.where, End.REDACT, redact, alters=True)
+        yield step_on_result(self, self.where, End.REDACT, redact, alters=True)
 
     def _redact_reason(self, refusal: Refusal) -> None:
         """A check of the result may quote it."""
