@@ -44,6 +44,8 @@ async def reset_usage(engine: Engine, request: Request, has_arguments: bool, sha
 
 
 async def _counts(engine: Engine, request: Request, has_arguments: bool) -> list[Count]:
+    # A call by name misses the count of a decorated function whose `per` or `cost` reaches into a
+    # model that its framework has flattened.
     counts = (await survey(engine, request)).state(Surveyed).counts
     return [count for count in counts if has_arguments or count.rule.per != "args"]
 
