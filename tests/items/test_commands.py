@@ -14,9 +14,10 @@ from mcpguard import Guard
 SERVER = """
 import json, sys
 CAPABILITIES = {"resources": {}, "prompts": {}}
+TEMPLATES = "db://rows{?table,limit}", "pg://app@db:5432/{table}/rows", "vm://{id}"
 LISTS = {
     "resources/list": {"resources": [{"uri": uri} for uri in ("docs://a", "docs://*", "a://b#c")]},
-    "resources/templates/list": {"resourceTemplates": [{"uriTemplate": "vm://{id}"}]},
+    "resources/templates/list": {"resourceTemplates": [{"uriTemplate": t} for t in TEMPLATES]},
     "prompts/list": {"prompts": [{"name": "summarize"}]},
     "initialize": {"protocolVersion": "2025-11-25", "capabilities": CAPABILITIES},
 }
@@ -43,7 +44,8 @@ def test_scan_shows_them_and_its_draft_only_names_the_templates(run):
     result = run("scan", "-o", "draft.json", *SOURCE)
     assert result.stdout.splitlines()[-2:] == ["template  vm://{id}", "prompt    summarize"]
     draft = json.loads(Path("draft.json").read_text())
-    assert (draft["resources"], draft["prompts"]) == ({"docs://a": {}}, {"summarize": {}})
+    assert draft["resources"] == {"docs://a": {}, "a://b#c": {}}
+    assert draft["prompts"] == {"summarize": {}}
     assert "vm://{id}" in draft["description"]
     assert run("lint", "draft.json", *SOURCE).exit_code == 0
 
@@ -63,6 +65,13 @@ def test_lint_finds_a_pattern_that_matches_nothing(run, policy):
     assert "'doc://*' matches no resource" in lines and "'summarise' matches no prompt" in lines
     assert "2 findings" in lines
     assert run("lint", path).exit_code == 0 and Guard.from_file(path).lint([]) == []
+
+
+def test_lint_does_not_report_a_deny_that_works(run, policy):
+    denied = "db://rows?table=pay", "pg://app@db/pay/rows", "db://rows?tabel=pay"
+    path = policy({}, resources={uri: {"action": "deny"} for uri in denied})
+    lines = run("lint", path, *SOURCE).stdout
+    assert [uri for uri in denied if f"{uri!r} matches no" in lines] == ["db://rows?tabel=pay"]
 
 
 def test_explain(run, limited):

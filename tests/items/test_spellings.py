@@ -7,10 +7,10 @@ import pytest
 from mcp import types
 
 import peers
-from items.library import guard_of, guarded, library
+from items.library import each_side, guard_of, guarded, library
 from mcpguard._conditions.facts import Location
 from mcpguard._conditions.uris import UriPatterns, example_of
-from support import MCP2
+from support import MCP2, needs_mcp2
 
 PERMITS, RESTRICTS, NEITHER, REFUSED = "permits", "restricts", "neither", "refused"
 
@@ -49,6 +49,28 @@ def reading(pattern, uri, location=Location.ELSEWHERE):
         ("docs://a/*", "docs://a", NEITHER),
         ("docs://a/b", "docs://a/bc", NEITHER),
         ("https://a.test/b", "https://me@a.test.:443/b", RESTRICTS),
+        ("pg://db:5432/pay", "pg://x@db:5432/pay", RESTRICTS),
+        ("pg://db:5432/pay", "pg://db.:5432/pay", RESTRICTS),
+        ("pg://db:5432/pay", "pg://x@db:5433/pay", NEITHER),
+        ("pg://app@db/pay", "pg://app@db:5432/pay", RESTRICTS),
+        ("pg://app@db/pay", "pg://app:word@db:5432/pay", RESTRICTS),
+        ("pg://app@db/pay", "pg://other@db:5432/pay", NEITHER),
+        ("db://rows?a=1&b=2", "db://me@ROWS/?c=3&%62=0x2;a=01#d", RESTRICTS),
+        ("db://rows?a=1&b=2", "db://rows?a=1&b=3", NEITHER),
+        ("db://rows?a=1", "db://rows?aa=1&a=11", NEITHER),
+        ("db://rows?a=1", "db://other?b=2&a=1", NEITHER),
+        ("db://rows?a=x%26y", "db://rows?b=2&a=x%26y", RESTRICTS),
+        ("db://rows?a=x y", "db://rows?b=2&a=x+y", RESTRICTS),
+        ("db://r?ws?a=x*", "db://rows?b=2&a=xy", RESTRICTS),
+        ("db://*a=1", "db://rows?a=1&b=2", RESTRICTS),
+        ("db://rows;a=1", "db://rows;b=2;a=1?c=3", RESTRICTS),
+        ("docs://a#b", "docs://a?c=1#b", RESTRICTS),
+        ("docs://a#b", "docs://a#b", PERMITS),
+        ("docs://a#b", "docs://a", NEITHER),
+        ("ui://app?v=2", "ui://app?v=2", PERMITS),
+        ("ui://app?v=2", "ui://app?v=2&debug=1", RESTRICTS),
+        ("file:///log?.txt", "file:///log?.txt", RESTRICTS),
+        ("vm://1?", "vm://1", NEITHER),
         *(("vm://h/105", f"vm://h/{n}", RESTRICTS) for n in ("0105", "+105", "1.05e2", "0x69")),
         ("vm://h/vm-105.json", "vm://h/vm-01_05.0.json", RESTRICTS),
         ("vm://h/105", "vm://h/1050", NEITHER),
@@ -77,6 +99,8 @@ def test_links_are_followed_where_the_server_sees_this_machines_files(tmp_path):
     assert reading(f"file://{app}/*", f"file://{app}/out", here) == RESTRICTS
     assert reading(f"file://{app}/*", f"file://{app}/out") == PERMITS
     assert reading(f"file://{app}/*", f"file://{app}/loop", here) == REFUSED
+    assert reading(f"file://{app}/a#b", f"file://{app}/a#b", here) == PERMITS
+    assert reading(f"file://{app}/out#b", f"file://{app}/out#b", here) == RESTRICTS
     assert reading(f"file://{app}/.env", f"file://{app}/alias", here) == RESTRICTS
     assert reading(f"file://{app}/.env", f"file://{real}/.env", here) == RESTRICTS
 
@@ -89,10 +113,43 @@ def test_links_are_followed_where_the_server_sees_this_machines_files(tmp_path):
         ("db://{table}/rows", "db://*/schema", False),
         ("db://{table}", "docs://*", False),
         ("vm://{id}", "vm://1??", True),
+        ("db://rows{?table,limit}", "db://rows?limit=5&table=pay", True),
+        ("db://rows{?table,limit}", "db://rows?tabel=pay", False),
+        ("db://rows{?filters*}", "db://rows?table=pay", True),
+        ("db://rows?v=2{&table}", "db://rows?table=pay", True),
+        ("docs://guide{#part}", "docs://guide#install", True),
     ],
 )
 def test_whether_a_template_has_a_uri_that_a_pattern_matches(template, pattern, has_one):
     assert (example_of(template, pattern) is not None) == has_one
+
+
+@needs_mcp2
+@each_side
+async def test_other_parameters_do_not_hide_a_denied_one(way, era):
+    server = peers.Server("rows")
+
+    @server.resource("db://rows{?table,limit}")
+    def rows(table: str = "public", limit: int = 10) -> str:
+        return table
+
+    guard = guard_of(resources={"db://*": {}, "db://rows?table=pay": {"action": "deny"}})
+    async with guarded(guard, server, way, era) as reader:
+        for query in "table=pay&limit=5", "limit=5&table=pay", "table=pay&", "&t%61ble=pay":
+            assert await reader.read(f"db://rows?{query}") == "denied"
+        assert await reader.read("db://rows?limit=5&table=payments") == "payments"
+
+
+@each_side
+async def test_an_exact_allow_admits_a_uri_with_a_query_or_a_fragment(way, era):
+    server, allowed = peers.Server("pages"), {"ui://widget/app.html?v=2", "docs://guide#install"}
+    for uri in *allowed, "docs://guide":
+        server.resource(uri, name=uri)(lambda: "text")
+    guard = guard_of(resources={uri: {} for uri in allowed})
+    async with guarded(guard, server, way, era) as reader:
+        assert await reader.listed() == allowed
+        assert [await reader.read(uri) for uri in allowed] == ["text", "text"]
+        assert await reader.read("docs://guide") == "denied"
 
 
 def respelt(uri, rng):

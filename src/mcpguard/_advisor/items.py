@@ -6,7 +6,7 @@ from typing import Any
 
 from .._conditions import parsing
 from .._conditions.facts import Location
-from .._conditions.uris import UriPatterns, example_of
+from .._conditions.uris import UriPatterns, may_restrict
 from .._engine.policy import Policy
 from .._engine.rule import is_pattern, matcher
 from .._names import Item
@@ -42,7 +42,7 @@ class Offered:
         patterns = UriPatterns([target.name])
         if any(patterns.matching(uri, Location.ELSEWHERE).restricting for uri in self.resources):
             return True
-        return any(example_of(template, target.name) is not None for template in self.templates)
+        return any(may_restrict(template, target.name) for template in self.templates)
 
 
 OfferedByServer = dict[str | None, Offered]

@@ -26,7 +26,11 @@ _MAX_DECODINGS = 4
 _QUERY = re.compile(r"[?#].*", re.S)
 _UNSAFE = re.compile(r"[\\\x00-\x1f\x7f-\x9f\ud800-\udfff]|(?<![^/?#&=;:]) *\.\. *(?![^/?#&;])")
 _SCHEME = re.compile(r"\A([a-z][a-z0-9+.-]*:)")
-_USER_AND_PORT = re.compile(r"\A([^/]*//)(?:[^/]*@)?([^/]*?)\.?(?::[0-9]*)?(?=/|\Z)")
+_AUTHORITY = re.compile(r"([^/]*//)([^/]*@)?([^/]*?)\.?(:[0-9]*)?(?=/|\Z)")
+_PARAMETERS = re.compile(r"[?#;].*", re.S)
+_BETWEEN_PARAMETERS = re.compile(r"[&;]|(?=#)")
+# In `log?.txt` or `vm-1??`, the question mark can only be meant as a wildcard.
+_SPELLS_OUT_A_QUERY = re.compile(r"[^*?#]*(?:#|\?(?:\w|[^?#=]*=))")
 _USUAL_PORT = re.compile(r"\A(https?://[^/]*):(?:80|443)(?=/|\Z)")
 _FILE = re.compile(r"\A *file:(?://[^/*]*(?=/))?(.*)", re.I | re.S)
 # In a pattern, digits beside a wildcard are only a part of a number, and keep their zeros.
@@ -51,10 +55,18 @@ class _Spellings(NamedTuple):
     with_numbers_read: str
 
 
+class _Parts(NamedTuple):
+    """The spellings of a URI before its parameters, and those of each parameter."""
+
+    bases: set[_Spellings]
+    parameters: set[_Spellings]
+
+
 class UriPatterns:
     def __init__(self, patterns: Iterable[str]) -> None:
         self._patterns = [_Pattern(text) for text in sorted(patterns)]
         self._is_specific = any(pattern.text != "*" for pattern in self._patterns)
+        self._names_parameters = any(pattern.splits for pattern in self._patterns)
 
     def matching(self, uri: str, location: Location) -> Matches:
         if not self._is_specific:
@@ -74,6 +86,10 @@ class UriPatterns:
 
         others = [f"file://{path}" for path in real | files]
         spellings = {_spellings(each, is_file=bool(files)) for each in {*readings, *others}}
+        parts = _Parts(spellings, set())
+        if self._names_parameters:
+            bases = {_spellings(_PARAMETERS.sub("", r), is_file=bool(files)) for r in readings}
+            parts = _Parts(spellings | bases, set(map(_parameter_spellings, _parameters_of(uri))))
         moved = real.difference(map(posixpath.normpath, files))
         permitting, restricting = [], []
         for pattern in self._patterns:
@@ -82,7 +98,8 @@ class UriPatterns:
                 permitting.append(pattern.text)
                 restricting.append(pattern.text)
             elif pattern.matches(uri) or any(
-                each.may_name(spellings, is_file=bool(files)) for each in (pattern, *real_patterns)
+                each.may_name(spellings, parts, is_file=bool(files))
+                for each in (pattern, *real_patterns)
             ):
                 restricting.append(pattern.text)
         return Matches(tuple(permitting), tuple(restricting))
@@ -99,9 +116,35 @@ def example_of(template: str, pattern: str) -> str | None:
     """A URI of this template that the pattern matches, if there is one."""
     if len(template) > MAX_URI:
         return None
-    # An expression that adds a query or a fragment may be left out, and no allow can depend on it.
+    # An expression that adds a query or a fragment may be left out.
     plain = _EXPRESSION.sub(lambda found: "" if found[1][:1] in "?#&" else "*", template)
-    return _common_text(plain, pattern)
+    if (uri := _common_text(plain, pattern)) is not None:
+        return uri
+    offered = _parameters_in(_EXPRESSION.sub(_as_parameters, template))
+    for base, rest in _splits(pattern):
+        start = _common_text(_PARAMETERS.sub("", plain), base)
+        if start is not None and all(
+            any(_common_text(each, wanted) is not None for each in offered)
+            for wanted in _parameters_in(rest)
+        ):
+            return start + rest.replace("*", _ANY_TEXT)
+    return None
+
+
+def may_restrict(template: str, pattern: str) -> bool:
+    """Whether a pattern that restricts applies to some URI of this template."""
+    wanted = _decodings(pattern)[-1].casefold()
+    readings = _with_plainer_authority(_decodings(template)[-1].casefold())
+    return any(example_of(reading, wanted) is not None for reading in readings)
+
+
+def _as_parameters(expression: re.Match[str]) -> str:
+    """An expression of a template as a pattern: `{?a,b}` gives `?a=*&b=*`."""
+    operator, variables = expression[1][:1], expression[1][1:].split(",")
+    if operator not in ("?", "&", ";"):
+        return "#*" if operator == "#" else "*"
+    names = ("*" if each.endswith("*") else each.partition(":")[0] for each in variables)
+    return operator + "&".join(f"{name}=*" for name in names)
 
 
 def filled(template: str, values: dict[str, str]) -> str:
@@ -121,25 +164,26 @@ class _Pattern:
         self.matches = _compiled(text).match
         decoded = _decodings(text)[-1]
         self._path = _path_in(decoded)
-        self._spelt = {
-            False: _spellings(decoded, is_file=False),
-            True: _spellings(f"file://{self._path}" if self._path else decoded, is_file=True),
-        }
+        self._spells_out_a_query = bool(_SPELLS_OUT_A_QUERY.match(text))
+        self._spelt = _pattern_spellings(decoded)
+        self.splits = [
+            (_pattern_spellings(base), [_parameter_spellings(p) for p in _parameters_in(rest)])
+            for base, rest in _splits(decoded)
+        ]
 
     def admits(self, uri: str) -> bool:
+        if self._spells_out_a_query and uri == self.text:
+            return True
         return bool(self.matches(uri) and self.matches(_QUERY.sub("", uri)))
 
-    def may_name(self, spellings: Iterable[_Spellings], *, is_file: bool) -> bool:
-        own = self._spelt[is_file]
-        for spelt in spellings:
-            for pattern, text in zip(own, spelt, strict=True):
-                # A slash at the end may be ignored, or else be matched by the pattern's own.
-                bare = _compiled(pattern.removesuffix("/"))
-                if bare.match(text.removesuffix("/")) or _compiled(pattern).match(text):
-                    return True
-            if is_file and "~" in spelt.as_text and _may_be_short_for(spelt.as_text, own.as_text):
-                return True
-        return False
+    def may_name(self, spellings: set[_Spellings], parts: _Parts, *, is_file: bool) -> bool:
+        """Whether it matches the whole URI, or else its base and some of its parameters. A server
+        takes those in any order, and with others among them."""
+        return _matches_any(self._spelt[is_file], spellings, is_file=is_file) or any(
+            all(_matches_any(each, parts.parameters, is_file=False) for each in parameters)
+            and _matches_any(base[is_file], parts.bases, is_file=is_file)
+            for base, parameters in self.splits
+        )
 
     def with_links_followed(self, links: Links | None) -> list["_Pattern"]:
         """The same pattern, from where its folder or its file really is."""
@@ -155,9 +199,63 @@ class _Pattern:
     def holds(self, real_path: str, real_patterns: list["_Pattern"]) -> bool:
         """Whether the place that a link leads to is one that the pattern permits too."""
         own = self.text if self._path is None else f"file://{self._path}"
-        texts = own, *(each.text for each in real_patterns)
+        texts = [own, *(each.text for each in real_patterns)]
+        if self._spells_out_a_query:
+            texts += [_QUERY.sub("", text) for text in texts]
         uri = f"file://{_decodings(real_path)[-1]}"  # as the pattern's own path is
         return any(_compiled(text).match(uri) for text in texts)
+
+
+def _matches_any(own: _Spellings, spellings: Iterable[_Spellings], *, is_file: bool) -> bool:
+    for spelt in spellings:
+        for pattern, text in zip(own, spelt, strict=True):
+            # A slash at the end may be ignored, or else be matched by the pattern's own.
+            bare = _compiled(pattern.removesuffix("/"))
+            if bare.match(text.removesuffix("/")) or _compiled(pattern).match(text):
+                return True
+        if is_file and "~" in spelt.as_text and _may_be_short_for(spelt.as_text, own.as_text):
+            return True
+    return False
+
+
+def _splits(pattern: str) -> Iterator[tuple[str, str]]:
+    """Each way to read a pattern as a base and then parameters. There may be several, since a `?`
+    may be a wildcard, and the `*` of `db://*table=a` may stand for the start of the query."""
+    for found in re.finditer(r"[?#;]|\*(?=[^/?#;]*=)", pattern):
+        base, rest = pattern[: found.start()], pattern[found.start() :]
+        if found[0] == "*":
+            yield f"{base}*", f"?{rest}"
+        elif _parameters_in(rest):
+            yield base, rest
+
+
+def _parameters_in(text: str) -> set[str]:
+    """The pairs of a query or after a `;`, and the fragment with its `#`."""
+    path, _, query = text.partition("?")
+    ends = path.partition(";")[2], query, "".join(text.partition("#")[1:])
+    return {each for end in ends for each in _BETWEEN_PARAMETERS.split(end) if each}
+
+
+def _parameters_of(uri: str) -> set[str]:
+    """All the parameters that a server may find, whether it splits before it decodes or after."""
+    decodings = _decodings(uri)
+    texts = {*decodings, unicodedata.normalize("NFKC", decodings[-1])}
+    found = {each for text in texts for each in _parameters_in(text)}
+    return {decoded for each in found for decoded in _decodings(each)}
+
+
+def _parameter_spellings(parameter: str) -> _Spellings:
+    # The slash makes the value a segment of its own, so that it may be read as a number.
+    return _spellings(parameter.replace("=", "=/", 1), is_file=False)
+
+
+def _pattern_spellings(pattern: str) -> dict[bool, _Spellings]:
+    """Its spellings, by whether the URI that it is compared with is that of a file."""
+    path = _path_in(pattern)
+    return {
+        False: _spellings(pattern, is_file=False),
+        True: _spellings(f"file://{path}" if path else pattern, is_file=True),
+    }
 
 
 @functools.lru_cache(maxsize=4_096)
@@ -185,7 +283,18 @@ def _readings(uri: str) -> set[str] | None:
     if _FILE.match(plainest) and any(map(ONLY_DOTS_AND_SPACES.search, readings)):
         return None
     readings.update([reading.rstrip("/ ") for reading in readings if " " in reading])
-    return readings.union([_USER_AND_PORT.sub(r"\1\2", reading) for reading in readings])
+    return {each for reading in readings for each in _with_plainer_authority(reading)}
+
+
+def _with_plainer_authority(uri: str) -> set[str]:
+    """The URI, and the same without any of its user, its password and its port."""
+    found = _AUTHORITY.match(uri)
+    if found is None:
+        return {uri}
+    start, login, host, port = found.groups("")
+    logins = {"", login, login.partition(":")[0].removesuffix("@") + "@" if login else ""}
+    rest = uri[found.end() :]
+    return {uri, *(f"{start}{who}{host}{end}{rest}" for who in logins for end in ("", port))}
 
 
 def _path_in(uri: str) -> str | None:
