@@ -51,7 +51,10 @@ _ANY_PASSWORD = rf"({URL_USER})[^\s/]+@"
 PLAIN_PASSWORD = rf"""({URL_USER})[^\s/?#\\'"`;&|(){{}}<>$]+@"""
 """A password in which a shell can read no command. A mask must not hide what a person approves."""
 _WHOLE_URL = rf"(?=\S*+\Z)([\w+.:-]{{1,40}}{URL_USER})([^@/\\]+(?:@[^@/\\?#]*)*)@.*"
-_SECRET_IN_A_QUERY = r"(?:\A|_)(?:sig|signature)\Z|\A(?:key|code)\Z"
+_SIGNATURE = r"(?:\A|_)(?:sig|signature)\Z"
+# In a longer command line, `&NAME=value` can set a variable that the rest of the line runs.
+_PLAIN_URI = r"""[^\s\\'"`;|(){}<>$]*+\s*+"""
+_PLAIN_QUERY_VALUE = r"(?ai)(?!.*\.\.)(?:[\w.~+=-]|%2B|%2F|%3D)++"
 _SHELL_OPERATORS = r"((?:\$\(|[&;|<>()`])+)"
 _WORD_SPLITTERS = frozenset("$%,=")  # as in `rm$IFS*`, and in cmd.exe's `del,*`
 
@@ -173,16 +176,11 @@ def masked(value: Any, in_url: str = _ANY_PASSWORD, depth: int = 64) -> Any:
     return f"<{type(value).__name__}>"
 
 
-def masked_uri(uri: str) -> str:
-    """A URI without its password, and without the secrets in its query and its fragment."""
-
-    def mask(pair: re.Match[str]) -> str:
-        name = unquote(pair[1])[-_LONGEST_NAME:]
-        is_secret = _mentions_a_secret(name) or re.search(_SECRET_IN_A_QUERY, snake_case(name))
-        return f"{pair[1]}={MASK}" if is_secret else pair[0]
-
-    uri = re.sub(_ANY_PASSWORD, rf"\1{MASK}@", uri)
-    return re.sub(r"(?<=[?#&;])([^?#&;=]*+)=[^#&]*", mask, uri)
+def masked_uri(text: str, in_url: str = _ANY_PASSWORD) -> str:
+    """A URI, or a text that holds some, without passwords and secrets in queries and fragments."""
+    if "@" in text:
+        text = _masked_passwords(text, in_url)
+    return _masked_queries(text, for_approver=in_url == PLAIN_PASSWORD) if "=" in text else text
 
 
 def holds_secret(fields: Mapping[Any, object], key: object) -> bool:
@@ -235,8 +233,42 @@ def _masked_text(text: str, in_url: str, depth: int) -> str:
     inner = embedded_json(text)
     if inner is not None and (safe := masked(inner, in_url, depth)) != inner:
         return json.dumps(safe, ensure_ascii=False)
-    if "@" not in text:
+    return masked_uri(text, in_url)
+
+
+def _masked_queries(text: str, *, for_approver: bool) -> str:
+    """Mask the value of each parameter that has a secret's name.
+
+    An approver still sees every value that could be a command or a path.
+    """
+    if for_approver and not re.fullmatch(_PLAIN_URI, text):
         return text
+    is_uri = not for_approver and re.match(r"[\w+.-]++:\S", text)
+    # A value in a URI may hold spaces. In other text it ends with its word or its quotation.
+    values = re.compile(r"[^#&]*" if is_uri else r""""[^"]*"|'[^']*'|["']?[^#&\s"']*""")
+    parts: list[str] = []
+    copied = read = 0
+    for name in re.finditer(r"[?#&;]([^?#&;=]*+)=", text):
+        if name.end() <= read or not _is_secret_parameter(name[1], for_approver=for_approver):
+            continue
+        value = values.match(text, name.end())
+        assert value is not None
+        read = value.end()
+        if not for_approver or re.fullmatch(_PLAIN_QUERY_VALUE, value[0]):
+            parts += text[copied : value.start()], MASK
+            copied = read
+    return "".join([*parts, text[copied:]])
+
+
+def _is_secret_parameter(name: str, *, for_approver: bool) -> bool:
+    name = unquote(name)[-_LONGEST_NAME:]
+    words = snake_case(name)
+    if words in ("key", "code"):
+        return not for_approver  # these may also say which record to change, or what to run
+    return _mentions_a_secret(name) or re.search(_SIGNATURE, words) is not None
+
+
+def _masked_passwords(text: str, in_url: str) -> str:
     if in_url == PLAIN_PASSWORD and (url := re.fullmatch(_WHOLE_URL, text.rstrip())):
         rest = re.sub(in_url, rf"\1{MASK}@", text[url.end(2) :])
         return url[1] + _masked_but_for_commands(url[2]) + rest

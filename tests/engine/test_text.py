@@ -28,7 +28,24 @@ from policies import nested
         ({"a": "postgres://app:Zq7&x@db"}, '{"a": "postgres://app:[masked]@db"}'),
         ({"a": "db://app:Zq#7?'(x@db/a?b=1"}, '{"a": "db://app:[masked]@db/a?b=1"}'),
         ({"password_for_db": "x"}, '{"password_for_db": "[masked]"}'),
+        (
+            {"a": "x://h?q=1&api_key=a%2Bb#sig=c"},
+            '{"a": "x://h?q=1&api_key=[masked]#sig=[masked]"}',
+        ),
         # A mask hides nothing that the person must know.
+        ({"a": "x://h?token=a&reboot"}, '{"a": "x://h?token=[masked]&reboot"}'),
+        *[
+            ({"a": text}, json.dumps({"a": text}))
+            for text in (
+                "x://h?token=$(reboot)",
+                "x://h?token=a;reboot",
+                "x://h?a&token=reboot&&$token",
+                "x://h?a&RESTIC_PASSWORD_COMMAND=reboot restic check",
+                "file:///tmp/a?token=/../../etc/passwd",
+                "file:///tmp/a?token=%2F..%2Fetc",
+                "x://h?key=customers&code=reboot",
+            )
+        ],
         ({"a": "https://bad:443?q#@good/"}, '{"a": "https://bad:443?q#@good/"}'),
         ({"a": "https://u:p@bad#@good/"}, '{"a": "https://u:[masked]@bad#@good/"}'),
         ({"a": "echo x://u:;reboot;@h"}, '{"a": "echo x://u:;reboot;@h"}'),

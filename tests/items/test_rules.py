@@ -129,6 +129,21 @@ async def test_the_log_has_no_secret_of_a_uri(events):
     assert "hunter2" not in json.dumps(events)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "https://h/x?api_key={}&page=2",
+        "https://h/x?next=https://i/?token={}",
+        "curl 'https://h/x?key={}' && reboot",
+        "Server=db;Password={}",
+    ],
+)
+async def test_the_log_has_no_secret_of_a_query_in_an_argument(events, text):
+    guard = Guard(audit=events.append, audit_args=["args"])
+    await guard.authorize("fetch", {"a": text.format("hunter2")})
+    assert events[0]["arguments"] == {"a": text.format("[masked]")}
+
+
 TARGETS = [
     *(naive.Item("resource", p) for p in ("*", "vm://*", "vm://h/105", "vm://h/1*", "*.md")),
     *(naive.Item("prompt", p) for p in ("*", "p", "vm*")),

@@ -8,6 +8,7 @@ import pytest
 from pydantic import SecretStr
 
 import ways
+from items import calls
 from mcpguard import Call, Guard
 from mcpguard._rules.inbox import requests
 from operating.steps import code, leave_request, pending, unanswered
@@ -226,6 +227,22 @@ async def test_secrets_are_not_stored_and_still_tell_calls_apart(open_guard, tmp
         request = await leave_request(guard, password=secret, url=f"db://u:{secret}@host")
         assert request.arguments == {"password": "[masked]", "url": "db://u:[masked]@host"}
         await leave_request(guard, held=SecretStr(secret))
+    assert not any(b"hunter" in file.read_bytes() for file in tmp_path.iterdir())
+
+
+async def test_a_secret_in_a_query_is_not_stored(open_guard, tmp_path):
+    guard = open_guard(f"sqlite:///{tmp_path}/s.db", approver="inbox")
+    guard.tools("pay").require_approval()
+    guard.resources("api://*").require_approval()
+    request = await leave_request(guard, url="https://h/x?api_key=hunter2")
+    assert request.arguments == {"url": "https://h/x?api_key=[masked]"}
+    reading = asyncio.ensure_future(calls.code(guard, ("resource", "api://a?q=b&token=hunter2")))
+    await guard.answer(request.id, False)
+    (request,) = await pending(guard)
+    assert request.tool == "resource:api://a?q=b&token=[masked]"
+    assert request.arguments == {"uri": "api://a?q=b&token=[masked]"}
+    await guard.answer(request.id, True)
+    assert await reading == "allowed"
     assert not any(b"hunter" in file.read_bytes() for file in tmp_path.iterdir())
 
 

@@ -17,6 +17,14 @@ from .transports.interfaces import Connect, Say, Unreachable
 from .transports.messages import RpcError
 from .transports.process import Process
 
+_URL = re.compile(
+    r"(?P<web>https?|wss?)?://"
+    r"(?:(?P<user>[^/?#:]*)(?::(?!\d*[?#])(?P<password>[^/@]*+(?:@[^/?#]*)?))?@)?[^/?#]*"
+    r"(?P<path>[^?#]*)(?:\?(?P<query>[^#]*))?(?:#(?P<fragment>.*))?",
+    re.IGNORECASE | re.DOTALL,
+)
+_LONGEST_PLAIN_PATH = 16  # some services put a key in the path
+
 
 class GatewayError(Exception):
     """The gateway or a command cannot go on. The text is one line, and holds no credentials."""
@@ -119,14 +127,23 @@ class Target:
     def safe(self, text: str, limit: int | None = 1_000) -> str:
         """One printable line, without the credentials that headers and URLs carry."""
         secrets = [part for value in self.headers.values() for part in (value, *value.split()[1:])]
-        url = urlsplit(self.url or "")
-        secrets += self.secrets
-        secrets += [url.query, url.password or "", url.path if len(url.path) > 16 else ""]
+        url = self.url or ""
+        secrets += [*self.secrets, *(url[part] for part in secret_parts(url))]
         for secret in sorted(filter(None, secrets), key=len, reverse=True):
             # A short value, such as "1", is masked only where it stands alone.
             pattern = r"(?<![\w.]){}(?!\w)" if len(secret) < 6 else "{}"
             text = re.sub(pattern.format(re.escape(secret)), MASK, text)
         return printable(text, limit)
+
+
+def secret_parts(url: str) -> list[slice]:
+    """Where a configured URL may hold a credential, under whatever name, from left to right."""
+    found = _URL.search(url)
+    if found is None:
+        return []
+    path = ["path"] if found["web"] and len(found["path"]) > _LONGEST_PLAIN_PATH else []
+    names = "user", "password", *path, "query", "fragment"
+    return [slice(*found.span(name)) for name in names if found[name]]
 
 
 def describe(error: BaseException) -> str:

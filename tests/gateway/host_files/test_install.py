@@ -14,7 +14,7 @@ from gateway import scripted_server
 from gateway.hosts import call, on_stdio, verdict
 from mcpguard._gateway.hosts.command_lines import own_program, without_secrets
 from mcpguard._gateway.hosts.file import HostFile
-from mcpguard._gateway.target import GatewayError
+from mcpguard._gateway.target import GatewayError, Target
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs modes and symbolic links")
 PLAIN = {"command": "x", "args": ["y"]}
@@ -235,19 +235,37 @@ def test_a_dry_run_prints_a_diff_without_secrets_and_writes_nothing(run, host, r
             "-e DB_PASSWORD=hunter2 --env=TOKEN=hunter2",
             "-e DB_PASSWORD=[masked] --env=TOKEN=[masked]",
         ),
-        ("postgres://app:hunter2@db/x", "postgres://app:[masked]@db/x"),
+        ("postgres://app:hunter2@db/x", "postgres://[masked]:[masked]@db/x"),
+        ("https://hunter2@h/mcp", "https://[masked]@h/mcp"),
+        ("https://u:p@h?a=b@c&k=hunter2", "https://[masked]:[masked]@h?[masked]"),
+        ("wss://h/mcp?k=hunter2 x://h#k=hunter2", "wss://h/mcp?[masked] x://h#[masked]"),
+        ("""'{"url":"wss://h?k=hunter2"}'""", """'{"url":"wss://h?[masked]"}'"""),
+        ("-u me:hunter2 --user=hunter2:", "-u [masked]:[masked] --user=[masked]:"),
+        ("--pat hunter2 GITHUB_PAT=hunter2", "--pat [masked] GITHUB_PAT=[masked]"),
+        ("root:hunter2@tcp(db)/a", "[masked]:[masked]@tcp(db)/a"),
+        ("'s --token  hunter2\t--pat\nhunter2'", "'s --token  [masked]\t--pat\n[masked]'"),
+        ("""'s -H "X-Team: a hunter2"'""", """'s -H "X-Team: [masked]"'"""),
+        (r"python -u server.py -u 'C:\a\server.py' -u 1000:1000 --path /srv --compat a", None),
+        ("npm:@a/b@1.0 image:1@sha256:12ab sqlite:////a/long/path/to/the/file.db", None),
         ("--url=https://a.example/?k=hunter2", "--url=https://a.example/?[masked]"),
         ("--header 'X-Team: hunter2'", "--header 'X-Team: [masked]'"),
         ("-c 'serve --token hunter2'", "-c 'serve --token [masked]'"),
         ("""'{"secret": "hunter2"}'""", """'{"secret": "[masked]"}'"""),
         ("ghp_" + "a1B2" * 9, "[masked]"),
-        ("--token ${TOKEN:-hunter2} http://[", "--token [masked] [masked]"),
+        ("--token ${TOKEN:-hunter2} http://[", "--token [masked] http://["),
         ("--token ${env:TOKEN} --token-file /run/a --no-auth --root /srv", None),
         ("--header-env Authorization=MCP_HEADER_AUTHORIZATION", None),
     ],
 )
 def test_secrets_in_a_command_are_masked(command, shown):
     assert without_secrets(shlex.split(command)) == shlex.split(shown or command)
+
+
+@pytest.mark.parametrize("url", ["https://hunter2@localhost/mcp", "http://localhost/#k=hunter2"])
+def test_neither_an_entry_nor_a_message_shows_the_secret_of_a_url(run, host, rules, url):
+    result = run("install", rules, str(host(remote={"url": url})), "--dry-run")
+    assert "[masked]" in result.output and "hunter2" not in result.output
+    assert "hunter2" not in Target(url=url).safe(f"cannot sign in to {url}")
 
 
 def test_uninstall_keeps_what_was_edited_since(run, sample, rules):

@@ -12,12 +12,18 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from ..._rules.redact.redactor import REDACTED, Redactor
-from ..._text import MASK, holds_secret, masked
-from ..target import GatewayError, Target
+from ..._text import MASK, embedded_json, holds_secret, masked, snake_case
+from ..target import GatewayError, secret_parts
 
 _ONLY_A_VARIABLE = re.compile(r"((Bearer|Basic|Token) )?\$\{[\w.-]+(:[\w.][\w.-]*)?\}", re.I)
 _NAMED_VALUE = re.compile(r"([\w.-]+)(=|: *(?!//))(.+)", re.DOTALL)
 _HEADER_FLAGS = ("--header", "--headers", "-H")
+_LOGIN_FLAGS = ("-u", "--user", "--proxy-user")
+# A URL, a path on Windows and the numeric ids of `docker -u` are not logins.
+_LOGIN = re.compile(r"(?![A-Za-z]:[\\/]|\d+:\d+\Z)([^\s:/\\]*):(?!//)(.*)()", re.DOTALL)
+_LOGIN_AND_ADDRESS = re.compile(r"([\w.-]+):(?!//)(\S+)(@(?:\w+\(|/|[\w.-]+:\d+\b)\S*)")
+_QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
+_SHELL_WORD = re.compile(rf"((?:{_QUOTED.pattern}|\S)+)")
 
 
 def own_program() -> str:
@@ -74,23 +80,42 @@ def _absolute(word: str) -> str:
 
 
 def _masked_word(word: str, before: str) -> str:
+    if _QUOTED.fullmatch(word):
+        return word[0] + _masked_word(word[1:-1], before) + word[-1]
     follows_a_flag = before.startswith("-") and "=" not in before and not word.startswith("--")
     if follows_a_flag and _names_a_secret(before):
         return masked_value(word)
+    login = _LOGIN.fullmatch(word) if before in _LOGIN_FLAGS else None
+    if login := login or _LOGIN_AND_ADDRESS.fullmatch(word):
+        user, password, address = login.groups()
+        return f"{user and masked_value(user)}:{password and masked_value(password)}{address}"
     if named := _NAMED_VALUE.fullmatch(word):
         name, sign, value = named.groups()
         is_secret = _names_a_secret(name) or (before in _HEADER_FLAGS and sign != "=")
         return name + sign + (masked_value(value) if is_secret else _masked_word(value, name))
-    word = str(masked(word))
-    if " " in word:  # a line for a shell
-        return " ".join(_masked_word(w, b) for b, w in pairwise(["", *word.split(" ")]))
-    if word.lower().startswith(("http://", "https://")):
-        try:
-            return Target(url=word).safe(word, None)
-        except ValueError:
-            return MASK
-    return word
+    if embedded_json(word) is not None:
+        word = masked(word)
+    if re.search(r"\s", word):
+        return _masked_line(word)
+    return str(masked('"'.join(map(_masked_url, word.split('"')))))
+
+
+def _masked_line(line: str) -> str:
+    """Mask each word of a line for a shell, and keep the space between the words as it is."""
+    parts = _SHELL_WORD.split(line)
+    if parts == ["", line, ""]:  # all of its spaces are inside quotation marks
+        parts = re.split(r"(\S+)", line)
+    parts[1::2] = [_masked_word(word, before) for before, word in pairwise(["", *parts[1::2]])]
+    return "".join(parts)
+
+
+def _masked_url(url: str) -> str:
+    for part in reversed(secret_parts(url)):
+        url = url[: part.start] + MASK + url[part.stop :]
+    return url
 
 
 def _names_a_secret(name: str) -> bool:
-    return name == "--key" or holds_secret({}, name.lstrip("-"))
+    # Among a tool's arguments `key` and `pat` often say what to act on, so only commands mask them.
+    is_access_token = snake_case(name).rpartition("_")[2] == "pat"
+    return name == "--key" or is_access_token or holds_secret({}, name.lstrip("-"))
