@@ -53,6 +53,71 @@ async def test_a_default_is_denied_as_if_it_were_sent(way, tool, path, value, le
         assert [await call(name, **left_out), await call(name, **harmless)] == [DENIED, OK]
 
 
+class File(pydantic.BaseModel):
+    file: str
+    depth: int = 1
+
+
+class Folder(pydantic.BaseModel):
+    folder: str
+    depth: int = 99
+
+
+class Read(pydantic.BaseModel):
+    kind: Literal["read", "list"]
+    depth: int = 1
+
+
+class Wipe(pydantic.BaseModel):
+    kind: Literal["wipe", "purge"]
+    depth: int = 99
+
+
+FILE, FOLDER, READ, WIPE = {"file": "a"}, {"folder": "a"}, {"kind": "read"}, {"kind": "wipe"}
+
+
+def taking(annotation):
+    async def act(on: annotation) -> None: ...
+
+    return act
+
+
+@each_way_to_functions
+@pytest.mark.parametrize(
+    ("annotation", "path", "deep", "shallow"),
+    [
+        (Folder | File, "depth", FOLDER, FILE),
+        (File | Folder | None, "depth", FOLDER, FILE),
+        (Folder | File, "depth", FOLDER | FILE, FOLDER | {"depth": 1}),
+        (Wipe | Read, "depth", WIPE, READ),
+        (Read | Wipe, "depth", WIPE, READ),
+        (list[Wipe | Read], "*.depth", [READ, WIPE], [READ, READ]),
+        (tuple[File, Folder], "*.depth", [FILE, FOLDER], [FILE, FOLDER | {"depth": 1}]),
+        (dict[str, Folder], "a.depth", {"a": FOLDER}, {"b": FOLDER}),
+        (dict[str, Folder | File], "*.depth", {"a": FILE, "b": FOLDER}, {"a": FILE}),
+    ],
+)
+async def test_the_defaults_are_those_of_the_schema_that_applies_to_the_value(
+    way, annotation, path, deep, shallow
+):
+    guard = Guard()
+    guard.tools("act").deny_if(f"args.on.{path}", "gt", 10)
+    async with to_functions(way, guard, taking(annotation)) as call:
+        assert [await call("act", on=deep), await call("act", on=shallow)] == [DENIED, OK]
+
+
+@pytest.mark.parametrize("way", ["client", "server"])
+@pytest.mark.parametrize("annotation", [File | Folder, Folder | File])
+@pytest.mark.parametrize("order", [(FOLDER | FILE, FOLDER), (FOLDER, FOLDER | FILE)])
+async def test_costs_and_history_count_every_alternative_that_fits(way, annotation, order):
+    costly, once = Guard(), Guard()
+    costly.tools("act").quota(100, "day", cost="args.on.depth", default_cost=1)
+    once.tools("act").deny_if(After("act", "day", same="args.on.depth"))
+    for guard, refused in (costly, LIMITED), (once, DENIED):
+        async with to_functions(way, guard, taking(annotation)) as call:
+            assert [await call("act", on=each) for each in order] == [OK, refused]
+
+
 @each_way_to_functions
 @pytest.mark.parametrize("form", ["approval", "when", "unless"])
 async def test_a_default_brings_about_an_approval(way, form):

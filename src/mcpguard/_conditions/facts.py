@@ -5,7 +5,7 @@ import contextlib
 import datetime
 import enum
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -84,8 +84,9 @@ class Subject(HasState):
     arguments: Arguments
     schema: Schema | None
     """The tool's input schema, if one can be had."""
-    with_defaults: Arguments | None = None
-    """The arguments with the defaults that the server will fill in, if any of those matter."""
+    with_defaults: Sequence[Arguments] = ()
+    """The arguments with the defaults that the server will fill in, if any of those matter. There
+    are several readings if an object fits several alternatives of a union."""
     time: datetime.datetime
     """The time in the policy's zone. It is set only if a rule reads it."""
 

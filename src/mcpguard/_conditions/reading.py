@@ -2,16 +2,31 @@
 else, fill in defaults, or take one key for another. A rule must judge that, not only what was sent.
 """
 
-import operator
-from collections.abc import Callable, Iterable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .._text import embedded_json
-from .arguments import Arguments, as_number
-from .paths import Path, Schema, Unjudgeable, alternatives, cached_by_schema, fold_case, properties
+from .arguments import Arguments, are_same, as_number
+from .paths import (
+    Path,
+    Schema,
+    Unjudgeable,
+    alternatives,
+    cached_by_schema,
+    fold_case,
+    item_schemas,
+    properties,
+)
 
 Read = Callable[[Arguments, Schema | None], list[Any]]
-Fill = Callable[[Any], Any]
+Steps = tuple[str, ...]
+Fill = Callable[[Any], list[Any]]
+"""Gives the readings of a value: copies of it with the defaults filled in. There are none if
+nothing is missing, and several if the value fits several alternatives of a union."""
+
+# An object whose default is made by a function has none in the schema, but its members do.
+_UNPUBLISHED: Arguments = {}
 
 _TEXT = frozenset({"string"})
 _NUMBERS = frozenset({"integer", "number"})
@@ -70,12 +85,16 @@ def _types_by_argument(path: Path, schema: Schema) -> dict[str, frozenset[str]]:
 
 
 def _types(node: Schema) -> set[str]:
-    kind, choices = node.get("type"), [node["const"]] if "const" in node else node.get("enum")
+    kind = node.get("type")
     if kind:
         named = set(map(str, kind if isinstance(kind, list) else [kind]))
         return named | {"null"} if node.get("nullable") is True else named
-    listed = choices if isinstance(choices, list) else []
-    return {_TYPE_NAMES.get(type(choice), "null") for choice in listed}
+    return {_TYPE_NAMES.get(type(choice), "null") for choice in _choices(node)}
+
+
+def _choices(node: Schema) -> list[object]:
+    choices = [node["const"]] if "const" in node else node.get("enum")
+    return choices if isinstance(choices, list) else []
 
 
 def _other_reading(value: str | float, types: frozenset[str]) -> str | None:
@@ -95,84 +114,155 @@ def _other_reading(value: str | float, types: frozenset[str]) -> str | None:
 
 def defaults_filler(paths: Iterable[Path], schema: Schema) -> Fill | None:
     """Compile a function that fills in the defaults along these paths, or give None if the schema
-    has none there. The function changes nothing in place, and returns its own argument if nothing
-    is missing."""
-    return _in_turn(fill for path in paths for fill in _fills(schema, path.steps, schema))
+    has none there."""
+    return _filler(schema, [path.steps for path in paths], schema)
 
 
-def _in_turn(fills: Iterable[Fill]) -> Fill | None:
-    listed = list(fills)
-
-    def fill_all(value: object) -> object:
-        for fill in listed:
-            value = fill(value)
-        return value
-
-    return fill_all if listed else None
-
-
-def _fills(node: object, steps: tuple[str, ...], root: Schema) -> Iterator[Fill]:
-    if not steps:
-        return
-    step, rest = steps[0], steps[1:]
-    for option in alternatives(node, root):
-        for keyword in "items", "additionalProperties":
-            if step == "*" and (below := _in_turn(_fills(option.get(keyword), rest, root))):
-                yield _each_item(keyword == "items", below)
-        members = option.get("properties")
-        for name in members if isinstance(members, dict) else ():
-            if step in (name, "*") and (fill := _member(option, name, rest, root)):
-                yield fill
-
-
-def _each_item(of_array: bool, below: Fill) -> Fill:
-    def fill(holder: object) -> object:
-        if isinstance(holder, list) and of_array:
-            items = list(map(below, holder))
-            return items if any(map(operator.is_not, items, holder)) else holder
-        if isinstance(holder, dict) and not of_array:
-            members = {key: below(item) for key, item in holder.items()}
-            return (
-                members if any(map(operator.is_not, members.values(), holder.values())) else holder
-            )
-        return holder
-
-    return fill
-
-
-def _member(option: Schema, name: str, rest: tuple[str, ...], root: Schema) -> Fill | None:
-    members: dict[str, Any] = option["properties"]
-    nodes = [
-        node for node in (members[name], *alternatives(members[name], root)) if type(node) is dict
+def _filler(node: object, paths: list[Steps], root: Schema) -> Fill | None:
+    options = list(alternatives(node, root)) if paths else []
+    arrays = [fill for option in options if (fill := _array_filler(option, paths, root))]
+    objects = [
+        (_fit_test(option, root), _object_filler(option, paths, root))
+        for option in options
+        if "object" in (_types(option) or {"object"})
     ]
-    below = _in_turn(_fills(members[name], rest, root))
-    # An object whose default is made by a function has none in the schema, but its members do.
-    default: object = next(
-        (node["default"] for node in nodes if "default" in node), {} if below else None
-    )
-    required = option.get("required")
+    fills = arrays + [fill for _, fill in objects if fill]
+    if not fills:
+        return None
+    if len(fills) == 1 and len(objects) <= 1:
+        return fills[0]
+
+    def fill_union(value: object) -> list[Any]:
+        chosen: Sequence[Fill | None] = fills
+        if type(value) is dict and value is not _UNPUBLISHED:
+            # If no alternative fits, the server may still be more lenient than its schema.
+            chosen = [fill for may_fit, fill in objects if may_fit(value)] or fills
+        readings: list[Any] = []
+        for reading in (reading for fill in chosen if fill for reading in fill(value)):
+            if not any(are_same(reading, other) for other in readings):
+                readings.append(reading)
+        return readings
+
+    return fill_union
+
+
+def _fit_test(option: Schema, root: Schema) -> Callable[[Arguments], bool]:
+    """Compile a test of whether a server may take an object for this alternative of a union."""
+    listed = option.get("required")
+    required = {_fold_key(str(name)) for name in listed} if isinstance(listed, list) else set()
+    tags: dict[str, list[object]] = {}
+    for name, member in _table(option, "properties").items():
+        choices = [_choices(n) for n in alternatives(member, root) if n.get("type") != "null"]
+        if choices and all(choices):
+            tags[name] = [choice for each in choices for choice in each]
+
+    def may_fit(holder: Arguments) -> bool:
+        for name, choices in tags.items():
+            sent = holder.get(name)
+            # A value of another type rules nothing out, since the server may convert it.
+            if sent not in choices and all(type(sent) is type(choice) for choice in choices):
+                return False
+        return required <= holder.keys() or required <= set(map(_fold_key, holder))
+
+    return may_fit
+
+
+def _array_filler(option: Schema, paths: list[Steps], root: Schema) -> Fill | None:
+    leading, later = item_schemas(option)
+    onward = _onward(paths, "*")
+    by_position = [_filler(item, onward, root) for item in leading]
+    of_others = _filler(later, onward, root)
+    if of_others is None and not any(by_position):
+        return None
+
+    def fill_array(holder: object) -> list[Any]:
+        if type(holder) is not list:
+            return []
+        fills = itertools.chain(by_position, itertools.repeat(of_others))
+        readings: list[Any] = []
+        for index, (item, fill) in enumerate(zip(holder, fills, strict=False)):
+            if fill is not None and (values := fill(item)):
+                _put(readings, holder, index, values)
+        return readings
+
+    return fill_array
+
+
+def _object_filler(option: Schema, paths: list[Steps], root: Schema) -> Fill | None:
+    declared, steps = _table(option, "properties"), {path[0] for path in paths}
+    members = [
+        (name, *member)
+        for name in declared
+        if (name in steps or "*" in steps) and (member := _member(option, name, paths, root))
+    ]
+    patterned = _table(option, "patternProperties").values()
+    extra = {"anyOf": [option.get("additionalProperties"), *patterned]}
+    of_extras = {step: _filler(extra, _onward(paths, step), root) for step in steps}
+    has_extras = any(of_extras.values())
+    if not members and not has_extras:
+        return None
+
+    def fill_object(holder: object) -> list[Any]:
+        if type(holder) is not dict:
+            return []
+        readings: list[Any] = []
+        for name, if_absent, takes_null, below in members:
+            sent = holder.get(name)
+            if sent is None:
+                if if_absent and not (takes_null and name in holder):
+                    _put(readings, holder, name, if_absent)
+            elif below is not None and (values := below(sent)):
+                _put(readings, holder, name, values)
+        for key in holder if has_extras else ():
+            fill = None if key in declared else of_extras.get(key, of_extras.get("*"))
+            if fill is not None and (values := fill(holder[key])):
+                _put(readings, holder, key, values)
+        return readings
+
+    return fill_object
+
+
+def _member(
+    option: Schema, name: str, paths: list[Steps], root: Schema
+) -> tuple[list[Any], bool, Fill | None] | None:
+    """For a declared key: the values that it may get if it is left out, whether null is a value of
+    its own, and what fills in the defaults below it. None if there is nothing to fill in."""
+    member, required = option["properties"][name], option.get("required")
+    nodes = [node for node in (member, *alternatives(member, root)) if type(node) is dict]
+    below = _filler(member, _onward(paths, name), root)
+    default = next((node["default"] for node in nodes if "default" in node), _UNPUBLISHED)
     if isinstance(required, list) and name in required:
         default = None
-    if default is None and below is None:
+    if_absent = below(default) if below else []
+    if not if_absent and default is not None and default is not _UNPUBLISHED:
+        if_absent = [default]
+    if not if_absent and below is None:
         return None
-    takes_null = any("null" in _types(node) for node in nodes)
-    # In a union of objects, these tell whether a value is of this alternative.
-    tags = {
-        k: node["const"] for k, node in members.items() if type(node) is dict and "const" in node
-    }
+    return if_absent, any("null" in _types(node) for node in nodes), below
 
-    def fill(holder: Any) -> object:
-        if type(holder) is not dict or any(holder.get(k, tag) != tag for k, tag in tags.items()):
-            return holder
-        value = sent = holder.get(name)
-        if sent is None and not (takes_null and name in holder):
-            value = default
-        if below is not None:
-            value = below(value)
-        is_unchanged = value is sent or (sent is None and value == {})
-        return holder if is_unchanged else {**holder, name: value}
 
-    return fill
+def _put(readings: list[Any], holder: Any, key: str | int, values: list[Any]) -> None:
+    """Put each of the values under this key in one of the readings, which are copies of the holder.
+    Rules judge values one by one, so there is no need for every combination of them."""
+    while len(readings) < len(values):
+        readings.append((readings[0] if readings else holder).copy())
+    for index, reading in enumerate(readings):
+        reading[key] = values[index % len(values)]
+
+
+def _onward(paths: list[Steps], key: str) -> list[Steps]:
+    """What remains of the paths that go through this key and further."""
+    return [path[1:] for path in paths if path[0] in (key, "*") and len(path) > 1]
+
+
+def _table(node: Schema, keyword: str) -> dict[str, Any]:
+    table = node.get(keyword)
+    return table if isinstance(table, dict) else {}
+
+
+def _fold_key(key: str) -> str:
+    """One spelling for `replicaCount`, `replica_count` and `Replica-Count`."""
+    return fold_case(key).replace("_", "").replace("-", "")
 
 
 class Lookalikes:

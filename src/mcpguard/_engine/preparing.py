@@ -105,8 +105,7 @@ def preparing(
             check.own_flags = own_flags
             check.arguments = without(check.given, own_flags + check.route.inner_flags)
         if fill_defaults is not None:
-            filled = fill_defaults(check.arguments)
-            check.with_defaults = None if filled is check.arguments else filled
+            check.with_defaults = fill_defaults(check.arguments)
         return refuse_if_missed(check, missing) if missing else None
 
     async def refuse_if_missed(check: Check, missing: list[Expected]) -> None:

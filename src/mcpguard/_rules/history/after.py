@@ -175,8 +175,8 @@ class AfterCondition(StoredCondition):
                 values = (isinstance(same, Fact) and same.values(check)) or []
             else:
                 values = read(check.arguments, check.schema)
-                if check.with_defaults is not None and not self.optional:
-                    filled = read(check.with_defaults, check.schema)
+                if check.with_defaults and not self.optional:
+                    filled = [v for each in check.with_defaults for v in read(each, check.schema)]
                     values = filled if effect is RESTRICTS else values and values + filled
             if len(values) > MAX_VALUES:
                 raise Unjudgeable(f"{same} must hold at most {MAX_VALUES:,} values")

@@ -259,9 +259,8 @@ class Remember(Rule):
             values = source.values(check)
             return self._keys(check, _Found(values, complete=True) if values else _UNREAD)
         if not self.only_permits:
-            return self._keys(
-                check, _Found(*follow(check.with_defaults or check.arguments, source.steps))
-            )
+            readings = list(check.with_defaults) or [check.arguments]
+            return self._keys(check, _Found(*follow(readings, ("*", *source.steps))))
         if check.schema is not None and self._is_ruled_out_by(check.schema):
             return []  # the tool ignores it
         return self._keys(check, _Found(*follow(check.arguments, source.steps)))

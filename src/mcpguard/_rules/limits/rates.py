@@ -158,7 +158,8 @@ class Limit(Counted):
                 cost = _as_cost(next(iter(sent), self.default_cost))
                 if cost is None:
                     raise Unjudgeable(f"{source} must be sent as a JSON number, zero or more")
-                defaults = () if sent else source.values(check.with_defaults or {})
+                readings = () if sent else check.with_defaults
+                defaults = [value for filled in readings for value in source.values(filled)]
             except Unjudgeable as problem:
                 raise Refusal("invalid_arguments", str(problem), self.where) from None
             return max([cost, *filter(None, map(_as_cost, defaults))])
