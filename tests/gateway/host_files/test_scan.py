@@ -66,6 +66,16 @@ def test_a_server_that_fails_cannot_print_its_secrets(run, host, monkeypatch, tm
     assert not (tmp_path / "policy.yaml").exists()
 
 
+def test_a_draft_from_a_log_allows_what_ran_on_that_server(run, host, lab, save):
+    event = {"version": 1, "time": "2026-12-01T10:00:00+00:00", "tool": "get_a", "caller": "ann"}
+    event |= {"server": "one", "code": "allowed", "rule": None, "outcome": "ok", "shadow": False}
+    log = save("audit.json", event)
+    result = run("scan", "--host", str(host(one=lab, two=lab)), "--log", log, "-o", "policy.yaml")
+    assert result.exit_code == 0
+    for name, status in ("one", 0), ("two", 1):
+        assert run("explain", "policy.yaml", "get_a", "--server", name).exit_code == status
+
+
 def test_a_disabled_entry_is_not_started(run, save, lab):
     broken = {"command": "no-such-program"}
     entries = {"a": broken | {"disabled": True}, "b": broken | {"enabled": False}, "c": broken}
