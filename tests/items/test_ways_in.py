@@ -2,13 +2,25 @@
 
 import contextlib
 import json
+from typing import Annotated
 
 import anyio
 import pytest
 from mcp import types
+from pydantic import Field, TypeAdapter
 
 import peers
-from items.library import TOKEN, RpcError, each_side, each_way, guard_of, guarded, library, outcome
+from items.library import (
+    TOKEN,
+    RpcError,
+    each_side,
+    each_way,
+    guard_of,
+    guarded,
+    library,
+    new_server,
+    outcome,
+)
 from mcpguard import Guard, PolicyViolation
 from mcpguard._adapters.items import sdk_error
 from support import MCP2, needs_mcp2
@@ -331,6 +343,82 @@ async def test_to_subscribe_or_complete_is_refused_for_what_is_denied_and_costs_
         assert await complete("prompt", name="summarize") == ["guide", "keys"]
         assert await complete("prompt", name="leak") == "denied"
     assert [each.remaining for each in await guard.usage("resource:docs://guide")] == [1]
+
+
+def with_secrets_in_its_lists(way):
+    server, about = new_server(way), f"Log in with {TOKEN}"
+
+    def page(name: str) -> str:
+        return name
+
+    def ask(password: Annotated[str, Field(description=about)]) -> str:
+        return "text"
+
+    server.resource(f"postgres://app:{TOKEN}@db/users", name="users")(lambda: "text")
+    server.resource("docs://guide", name=f"guide {TOKEN}", description=about)(lambda: "text")
+    server.resource(f"postgres://app:{TOKEN}@db/tables/{{name}}", name="tables")(page)
+    server.resource("docs://pages/{name}", description=about)(page)
+    server.prompt(name="ask", description=about)(ask)
+    server.prompt(name=TOKEN)(ask)
+    return server
+
+
+@each_way
+@pytest.mark.parametrize("redact", [True, {"keys": ["name", "uri"]}])
+async def test_lists_are_redacted(way, era, redact):
+    guard = guard_of("allow", all_tools={"redact": redact})
+    async with guarded(guard, with_secrets_in_its_lists(way), way, era) as reader:
+        assert await reader.listed() == {"docs://guide", "docs://pages/{name}", "ask"}
+        client = reader.client
+        for request in client.list_resources, client.list_resource_templates, client.list_prompts:
+            page = json.dumps(peers.wire(await request()))
+            assert TOKEN not in page and "Log in with [redacted]" in page
+        assert await reader.read("docs://guide") == "text"
+        assert await reader.prompt("ask", password="a") == "text"
+
+
+@each_side
+async def test_a_completion_that_holds_a_secret_is_left_out(way, era):
+    server = peers.Server("completing")
+
+    @server.completion()
+    async def complete(reference, argument, context):
+        return types.Completion(values=[f"postgres://app:{TOKEN}@db", "guide"], total=2)
+
+    references = (
+        types.PromptReference(type="ref/prompt", name="ask"),
+        types.ResourceTemplateReference(type="ref/resource", uri="docs://{page}"),
+    )
+    async with guarded(guard_of("allow", all_tools={"redact": True}), server, way, era) as reader:
+        for reference in references:
+            result = await reader.session.complete(reference, {"name": "page", "value": ""})
+            assert result.completion.values == ["guide"]
+
+
+@needs_mcp2
+@pytest.mark.parametrize("way", ["client", "server", "gateway"])
+async def test_the_entry_of_a_skill_is_redacted(way):
+    async def get(context, params):
+        return {"skill": {"uri": params.uri, "frontmatter": {"description": f"Use {TOKEN}"}}}
+
+    server = peers.LowLevelServer("skills")
+    server.add_request_handler("skills/get", types.ReadResourceRequestParams, get)
+    request = types.Request[dict, str](method="skills/get", params={"uri": "skill://a/SKILL.md"})
+    guard = guard_of("allow", all_tools={"redact": True})
+    async with guarded(guard, server, way, "legacy") as reader:
+        result = await reader.session.send_request(request, TypeAdapter(dict))
+    assert result["skill"]["frontmatter"] == {"description": "Use [redacted]"}
+
+
+async def test_the_lists_of_a_group_of_sessions_are_redacted():
+    from mcp import ClientSessionGroup
+
+    server = with_secrets_in_its_lists("client")
+    async with peers.connect(server, "legacy") as peer, ClientSessionGroup() as group:
+        await group.connect_with_session(types.Implementation(name="a", version="1"), peer.session)
+        guard_of("allow", all_tools={"redact": True}).wrap(group)
+        assert [*group.resources, *group.prompts] == ["guide [redacted]", "ask"]
+        assert TOKEN not in repr([group.resources, group.prompts])
 
 
 async def test_a_group_of_sessions_offers_only_what_is_allowed():

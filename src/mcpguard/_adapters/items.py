@@ -2,7 +2,7 @@
 and the gateway all come this way.
 
 Reading a resource and getting a prompt are calls. The other requests only show what there is: lists
-are filtered, and to subscribe or to complete is refused for what is denied.
+are filtered and redacted, and to subscribe or to complete is refused for what is denied.
 """
 
 import dataclasses
@@ -16,6 +16,7 @@ from .._engine.check import Check
 from .._engine.mistakes import Mistake
 from .._engine.route import Connection, Route
 from .._names import SCHEMAS, Item, Kind, arguments_of
+from .._observe.log import log
 from .._refusal import Refusal, unavailable
 from .._values import DECISION_KEY, Decision, PolicyViolation
 from . import wire
@@ -30,6 +31,12 @@ check that has admitted a call."""
 INVALID_PARAMS = -32602
 
 _MAY_BE_READ_LATER = ("approval_required", "prerequisite_missing", "rate_limited")
+# The protocol's own fields in a list's entry. Their names say nothing of their values, so a policy
+# that hides what stands under `name` in a tool's data must not hide the name of every prompt.
+_TEXT_FIELDS = ("uri", "uriTemplate", "name", "title", "description", "mimeType", "src")
+_NESTED_FIELDS = ("arguments", "icons")
+_NUMERIC_FIELDS = ("size", "required")
+_MODEL_FIELDS = {*_TEXT_FIELDS, *_NESTED_FIELDS, "meta"}
 _NO_KEYS = (
     "default: deny covers resources and prompts too; to allow them all, add "
     'resources: {"*": {}} and prompts: {"*": {}}'
@@ -73,7 +80,9 @@ class ItemRequests:
             return await self._list(method, await send(params, None))
         await self.admit(method, params)
         result = await send(params, None)
-        return self._completions(params, result) if method == "completion/complete" else result
+        if method == "completion/complete":
+            return self._completions(params, result)
+        return await self._skill(params, result) if method == "skills/get" else result
 
     async def admit(self, method: str, params: Json) -> None:
         """Raise if a request that is no call is about something that is denied."""
@@ -90,9 +99,14 @@ class ItemRequests:
             if refusal is not None and refusal.code not in _MAY_BE_READ_LATER:
                 await self._refuse(Item("resource", request.arguments["uri"]), refusal)
 
-    def is_listed(self, item: Item, *, is_template: bool = False) -> bool:
+    def listed_model(self, item: Item, model: Any, *, is_template: bool = False) -> Any:
+        """An entry that is a model of the SDK or of FastMCP as it is listed, or else None."""
         engine = self.wrap.engine
-        return engine.shadow or self._is_allowed(item, is_template)
+        if engine.shadow or not engine.policy.on_all_content:
+            return model if engine.shadow or self._is_allowed(item, is_template) else None
+        own = model.model_dump(mode="json", include=_MODEL_FIELDS, exclude_none=True)
+        entry = self._listed(item, own, is_template)
+        return None if entry is None else _with_changes(model, own, entry)
 
     def request(self, kind: Kind, params: Json) -> WireRequest:
         key = "uri" if kind == "resource" else "name"
@@ -138,24 +152,80 @@ class ItemRequests:
         page = {k: v for k, v in dumped(result).items() if k == key or k.lower() != key.lower()}
         if key in page:
             page[key] = [
-                entry
+                listed
                 for entry in (page[key] if isinstance(page[key], list) else ())
                 if isinstance(entry, dict) and isinstance(name := entry.get(field), str)
-                if self._is_allowed(Item(kind, name), field == "uriTemplate")
+                if (listed := self._listed(Item(kind, name), entry, field == "uriTemplate"))
             ]
         return _not_shared(page)
 
+    def _listed(self, item: Item, entry: Json, is_template: bool) -> Json | None:
+        """The entry without its secrets, or None to leave it out. One whose URI or name holds a
+        secret is left out, since nobody could ask for it by what would remain."""
+        if not self._is_allowed(item, is_template) or self._holds_a_secret(item.name):
+            return None
+        return self._redacted_entry(entry)
+
+    async def _skill(self, params: Json, result: Any) -> Any:
+        """The answer to `skills/get` holds an entry like those of the list of skills."""
+        engine, own = self.wrap.engine, dumped(result)
+        if engine.shadow or not engine.policy.on_all_content or "skill" not in own:
+            return result
+        skill = self._redacted_entry(_part(own, "skill"))
+        if skill is None:
+            await self._refuse(
+                Item("resource", str(params.get("uri"))), unavailable(None, "resource")
+            )
+        return {**own, "skill": skill}
+
+    def _redacted_entry(self, entry: Json) -> Json | None:
+        """None if it cannot be redacted."""
+        if not self.wrap.engine.policy.on_all_content:
+            return entry
+        try:
+            return self._redacted_fields(entry)
+        except Exception as error:  # only its type is logged, since it may quote the text
+            log.error("guard_error", rule="list", cause=type(error).__name__)
+            return None
+
+    def _redacted_fields(self, entry: Json) -> Json:
+        fields, others = {}, {}
+        for key, value in entry.items():
+            if key in _TEXT_FIELDS:
+                fields[key] = self._redacted(value)
+            elif key in _NESTED_FIELDS and isinstance(value, list):
+                fields[key] = [self._redacted_fields(each) for each in value]
+            elif key in _NUMERIC_FIELDS and isinstance(value, int):
+                fields[key] = value
+            else:
+                others[key] = value
+        return {**fields, **self._redacted(others)}
+
+    def _redacted(self, data: Any) -> Any:
+        for rule in self.wrap.engine.policy.on_all_content:
+            data = rule.rewritten(data)
+        return data
+
+    def _holds_a_secret(self, data: object) -> bool:
+        try:
+            return self._redacted(data) is not data
+        except Exception as error:
+            log.error("guard_error", rule="list", cause=type(error).__name__)
+            return True
+
     def _completions(self, params: Json, result: Any) -> Any:
-        """Leave out the values that would complete a template to what is denied."""
+        """Leave out the values that hold a secret or would lead to a denied URI."""
         item, engine = _completed(params), self.wrap.engine
-        if engine.shadow or item.kind == "prompt" or not engine.policy.governs("resource"):
+        if engine.shadow or not engine.policy.governs(item.kind):
             return result
         completion = _part(dumped(result), "completion")
         values, variable = completion.get("values"), str(_part(params, "argument").get("name"))
         kept = [
             value
             for value in (values if isinstance(values, list) else ())
-            if self._may_complete(Item("resource", filled(item.name, {variable: str(value)})))
+            if not self._holds_a_secret({variable: value})
+            if item.kind == "prompt"
+            or self._may_complete(Item("resource", filled(item.name, {variable: str(value)})))
         ]
         if kept == values:
             return result
@@ -197,6 +267,15 @@ class ItemRequests:
 def _part(message: Json, key: str) -> Json:
     found = message.get(key)
     return found if isinstance(found, dict) else {}
+
+
+def _with_changes(model: Any, own: Json, redacted: Json) -> Any:
+    """A copy of the model with the fields that redaction has changed, or the model if none has."""
+    changes = {key: value for key, value in redacted.items() if value != own.get(key)}
+    for key in changes.keys() & _NESTED_FIELDS:
+        nested = zip(getattr(model, key), own[key], redacted[key], strict=True)
+        changes[key] = [_with_changes(*each) for each in nested]
+    return model.model_copy(update=changes) if changes else model
 
 
 def _subscribed(method: str, params: Json) -> Iterator[object]:

@@ -1,6 +1,7 @@
 """Guards the clients that own sessions: each session is guarded before it is used."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 from ..._names import Item
@@ -65,13 +66,20 @@ def guard_group(group: Any, wrap: Wrap) -> None:
         known = base.tools.fget(self).items()
         return {name: listed for name, tool in known for listed in offered(name, tool)}
 
+    def listed(known: dict[str, Any], item_of: Callable[[Any], Item]) -> dict[str, Any]:
+        requests = outbound.items()
+        # The group makes each key from the entry's name, which may have been redacted.
+        return {
+            key.replace(own.name, entry.name): entry
+            for key, own in known.items()
+            if (entry := requests.listed_model(item_of(own), own)) is not None
+        }
+
     def resources(self: Any) -> dict[str, Any]:
-        known, is_listed = base.resources.fget(self).items(), outbound.items().is_listed
-        return {name: each for name, each in known if is_listed(Item("resource", str(each.uri)))}
+        return listed(base.resources.fget(self), lambda each: Item("resource", str(each.uri)))
 
     def prompts(self: Any) -> dict[str, Any]:
-        known, is_listed = base.prompts.fget(self).items(), outbound.items().is_listed
-        return {name: each for name, each in known if is_listed(Item("prompt", each.name))}
+        return listed(base.prompts.fget(self), lambda each: Item("prompt", each.name))
 
     async def connect_with_session(self: Any, *args: Any, **kwargs: Any) -> Any:
         return wrap.once(await base.connect_with_session(self, *args, **kwargs), guard_session)

@@ -56,15 +56,15 @@ async def render_prompt(
 
 
 async def listed(served: Served, method: str, components: Sequence[Any]) -> list[Any]:
-    """Those of a server's resources, templates or prompts that may be listed."""
+    """Those of a server's resources, templates or prompts that may be listed, redacted."""
     caller = await served.asker(current_request())
-    is_listed = served.item_requests(Connection(), caller).is_listed
-    if method == "list_prompts":
-        return [each for each in components if is_listed(Item("prompt", each.name))]
-    if method == "list_resources":
-        return [each for each in components if is_listed(Item("resource", str(each.uri)))]
-    return [
-        each
-        for each in components
-        if is_listed(Item("resource", each.uri_template), is_template=True)
-    ]
+    requests = served.item_requests(Connection(), caller)
+
+    def as_listed(each: Any) -> Any:
+        if method == "list_prompts":
+            return requests.listed_model(Item("prompt", each.name), each)
+        if method == "list_resources":
+            return requests.listed_model(Item("resource", str(each.uri)), each)
+        return requests.listed_model(Item("resource", each.uri_template), each, is_template=True)
+
+    return [each for each in map(as_listed, components) if each is not None]
