@@ -10,7 +10,8 @@ SCHEMAS: dict[Kind, dict[str, Any]] = {
     "resource": {"type": "object", "properties": {"uri": {"type": "string"}}},
     "prompt": {"type": "object", "additionalProperties": True},
 }
-"""What stands for an input schema, which only a tool has."""
+"""What stands for an input schema, which only a tool has. Conditions know a call to a prompt by
+this very object, so it must not be copied."""
 
 
 class Item(NamedTuple):

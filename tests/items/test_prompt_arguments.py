@@ -1,0 +1,44 @@
+"""A prompt's arguments are sent as text, which the server may turn into numbers or booleans."""
+
+import pytest
+
+import peers
+from mcpguard import Guard
+
+SPELLINGS = ["0105", "105.0", "+105", " 105", "1_05"]
+
+
+@pytest.mark.parametrize("side", ["client", "server"])
+@pytest.mark.parametrize(
+    ("verb", "name", "op", "value", "refused", "allowed"),
+    [
+        ("deny_if", "vmid", "eq", "105", ["105", *SPELLINGS], ["7", "07"]),
+        ("deny_if", "vmid", "regex", "^105$", ["105", *SPELLINGS], ["7", "07"]),
+        ("require", "vmid", "not_in", ["105"], ["105", *SPELLINGS], ["7", "07"]),
+        ("deny_if", "vmid", "eq", 105, ["105", *SPELLINGS], ["7", "-7"]),
+        ("require", "vmid", "lt", 100, ["105", "07", "nan", *SPELLINGS], ["7"]),
+        ("deny_if", "force", "eq", True, ["true", "True", "yes", "1"], ["false"]),
+        ("deny_if", "force", "eq", "true", ["true", "True", "yes", "1"], ["false", "no"]),
+        ("require", "code", "regex", "^[0-9]{5}$", ["1234"], ["01234"]),
+        ("require", "code", "in", ["007", "1"], ["7", "yes"], ["007", "1"]),
+    ],
+)
+async def test_a_rule_judges_what_the_text_stands_for(
+    side, verb, name, op, value, refused, allowed
+):
+    server, guard, ran = peers.Server("s"), Guard(), []
+
+    @server.prompt()
+    def inspect(vmid: int = 1, force: bool = False, code: str = "") -> str:
+        ran.append(vmid)
+        return "notes"
+
+    getattr(guard.prompts("inspect"), verb)(f"args.{name}", op, value)
+    async with peers.guarded(guard, server, side) as peer:
+        for text in refused:
+            with pytest.raises(Exception, match=r"(?i)policy|must"):
+                await peer.client.get_prompt("inspect", {name: text})
+        assert not ran
+        for text in allowed:
+            await peer.client.get_prompt("inspect", {name: text})
+        assert len(ran) == len(allowed)
