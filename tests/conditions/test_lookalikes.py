@@ -1,7 +1,8 @@
-"""Keys that differ only by case from one that a rule reads."""
+"""Keys that differ only by letter case, `_` or `-` from one that a rule reads."""
 
 import pytest
-from pydantic import BaseModel, Field, create_model
+from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic.alias_generators import to_camel
 
 import ways
 from mcpguard import Guard
@@ -98,6 +99,33 @@ async def test_without_a_schema_no_key_is_declared_and_the_refusal_names_it():
     approval = {"conditions": [{"path": "args.vmid", "op": "eq", "value": 105}]}
     decision = await Guard.from_dict(entry(approval=approval)).authorize("t", {"VMID": 105})
     assert (decision.code, "args.VMID differs" in decision.message) == (INVALID, True)
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
+    replica_count: int = 1
+    target_env: str = "dev"
+
+
+async def deploy(spec: Spec | None = None, labels: dict[str, str] | None = None) -> None: ...
+
+
+@ways.each_way_before_the_server
+async def test_the_python_name_of_a_field_does_not_get_past_a_rule_on_its_alias(way):
+    guard = Guard()
+    guard.tools("deploy").deny_if("args.spec.replicaCount", "gt", 5)
+    specs = {"replicaCount": 500}, {"replica_count": 500}, {"replicaCount": 2, "target_env": "a"}
+    async with ways.to_functions(way, guard, deploy) as call:
+        assert [await call("deploy", spec=spec) for spec in specs] == [DENIED, INVALID, OK]
+
+
+@ways.each_way_to_functions
+async def test_in_a_map_a_key_with_other_separators_is_a_key_of_its_own(way):
+    guard = Guard()
+    guard.tools("deploy").deny_if("args.labels.cost_center", "eq", "hr")
+    maps = {"cost_center": "hr"}, {"cost-center": "hr", "cost_center": "a"}, {"Cost_Center": "hr"}
+    async with ways.to_functions(way, guard, deploy) as call:
+        assert [await call("deploy", labels=each) for each in maps] == [DENIED, OK, INVALID]
 
 
 class Disk(BaseModel):

@@ -266,14 +266,15 @@ def _fold_key(key: str) -> str:
 
 
 class Lookalikes:
-    """A search for the keys that differ only by letter case from a step of some paths.
-    Go's JSON decoder, among others, reads `VMID` as `vmid`."""
+    """A search for the keys that differ from a step of some paths only by letter case, `_` or `-`.
+    Go's JSON decoder reads `VMID` as `vmid`, and a pydantic model may take `replica_count` for the
+    `replicaCount` that its schema lists."""
 
     def __init__(self, paths: list[tuple[str, ...]]) -> None:
         self._spellings: dict[str, set[str]] = {}
         onward: dict[str, list[tuple[str, ...]]] = {}
         for step, *rest in paths:
-            self._spellings.setdefault(fold_case(step), set()).add(step)
+            self._spellings.setdefault(_fold_key(step), set()).add(step)
             if rest:
                 onward.setdefault(step, []).append(tuple(rest))
         self._below = {step: Lookalikes(rest) for step, rest in onward.items()}
@@ -296,10 +297,28 @@ class Lookalikes:
                     found += level.search(element, inside)
         return list(dict.fromkeys(found))
 
+    def is_own_key(self, path: Path, schema: Schema) -> bool:
+        """Whether the schema shows that a key which the search found stands for no other."""
+        if path.is_named_in(schema):
+            return True
+        # A map, such as one of labels, has no fields whose names could be spelt in two ways.
+        holders = [n for n in Path(path.steps[:-1]).declared(schema) if _types(n) != {"null"}]
+        are_maps = all(_types(n) - {"null"} == {"object"} and not properties(n) for n in holders)
+        is_in_map = len(path.steps) > 1 and bool(holders) and are_maps
+        return is_in_map and not self._differs_by_case(path.steps)
+
+    def _differs_by_case(self, steps: Steps) -> bool:
+        key, rest = steps[0], steps[1:]
+        if rest:
+            levels = (self._below[step] for step in (key, "*") if step in self._below)
+            return any(level._differs_by_case(rest) for level in levels)
+        spellings = self._spellings.get(_fold_key(key), ())
+        return any(step != key and fold_case(step) == fold_case(key) for step in spellings)
+
     def _search_member(self, key: str, child: object, place: tuple[str, ...]) -> list[Path]:
         here = (*place, key)
         found = []
-        if any(step != key for step in self._spellings.get(fold_case(key), ())):
+        if any(step != key for step in self._spellings.get(_fold_key(key), ())):
             found.append(Path(here))
         levels = [self._below[step] for step in dict.fromkeys([key, "*"]) if step in self._below]
         for level in levels:

@@ -96,8 +96,8 @@ def preparing(
         nonlocal uneventful
         schema = check.schema
         for path in similar:
-            if schema is None or not path.is_named_in(schema):
-                check.hold(_differs_by_case(path))
+            if schema is None or not lookalikes.is_own_key(path, schema):
+                check.hold(_differs_by_spelling(path))
         own_flags, fill_defaults, missing = _NO_SCHEMA if schema is None else from_schema(schema)
         if schema is not None and not (own_flags or fill_defaults or missing):
             uneventful = schema
@@ -122,8 +122,10 @@ def preparing(
 _NO_SCHEMA = _FromSchema((), None, [])
 
 
-def _differs_by_case(path: Path) -> Refusal:
+def _differs_by_spelling(path: Path) -> Refusal:
     """Go's JSON decoder, among others, takes `VMID` for `vmid`. Unless the tool has an argument of
     that very name, nobody can say what a rule on `vmid` should make of it."""
     name = printable(str(path), 200)
-    return Refusal("invalid_arguments", f"{name} differs from another argument only by letter case")
+    return Refusal(
+        "invalid_arguments", f"{name} differs from another argument only by letter case, '_' or '-'"
+    )
