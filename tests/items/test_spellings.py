@@ -2,6 +2,7 @@
 
 import random
 from urllib.parse import unquote, urlsplit
+from uuid import UUID
 
 import pytest
 from mcp import types
@@ -13,6 +14,7 @@ from mcpguard._conditions.uris import UriPatterns, example_of
 from support import MCP2, needs_mcp2
 
 PERMITS, RESTRICTS, NEITHER, REFUSED = "permits", "restricts", "neither", "refused"
+ID = UUID("0b1e6c52-09d4-4f0a-8c3e-00a7d2f1b9e4")
 
 
 def reading(pattern, uri, location=Location.ELSEWHERE):
@@ -45,6 +47,11 @@ def reading(pattern, uri, location=Location.ELSEWHERE):
         ("docs://a/b", " docs:a/b ", RESTRICTS),
         ("docs://a b", "docs://a+b", RESTRICTS),
         ("docs://a%20b", "docs://a b", RESTRICTS),
+        (f"pay://of/{ID}", f"pay://of/{ID.hex}", RESTRICTS),
+        (f"pay://of/{ID}", f"pay://of/{ID.urn}", RESTRICTS),
+        (f"pay://of/{ID.hex}", f"pay://of/%7B{ID}%7D".upper(), RESTRICTS),
+        (f"pay://of/{ID}", f"pay://of/{UUID(int=ID.int + 1)}", NEITHER),
+        ("vm://id/105", f"vm://id/{105:032}", RESTRICTS),
         ("docs://a/*", "docs://A/", RESTRICTS),
         ("docs://a/*", "docs://a", NEITHER),
         ("docs://a/b", "docs://a/bc", NEITHER),

@@ -35,6 +35,7 @@ _USUAL_PORT = re.compile(r"\A(https?://[^/]*):(?:80|443)(?=/|\Z)")
 _FILE = re.compile(r"\A *file:(?://[^/*]*(?=/))?(.*)", re.I | re.S)
 # In a pattern, digits beside a wildcard are only a part of a number, and keep their zeros.
 _NUMBER = re.compile(r"(?<![\d*?])(?<!\d_)(\d(?:_?\d)*+)(?:\.0++(?!\d))?(?![*?])")
+_UUID = re.compile(r"(?:urn:uuid:)?\{?((?:[0-9a-f]-*+){32})\}?")
 _EXPRESSION = re.compile(r"\{([^{}]*)\}")
 _ANY_TEXT = "\ue000" * 8
 """Stands for text that no pattern spells out."""
@@ -324,7 +325,10 @@ def _spellings(text: str, *, is_file: bool) -> _Spellings:
 
 
 def _with_numbers_read(segment: str) -> str:
-    """A template's `{id}` may take `0105`, `+105`, `1_05`, `105.0` or `0x69` for 105."""
+    """A template's `{id}` may take `0105`, `+105`, `1_05`, `105.0` or `0x69` for 105, and a UUID
+    with or without its hyphens."""
+    if uuid := _UUID.fullmatch(segment):
+        segment = uuid[1].replace("-", "")
 
     def plain(found: re.Match[str]) -> str:
         return "".join(str(int(digit)) for digit in found[1] if digit != "_").lstrip("0") or "0"
