@@ -49,6 +49,27 @@ SETTINGS = [
     "Server=db;User Id=ann;Password=«x»;Encrypt=true",
     "AccountName=a;AccountKey=«ab/c+d==»;EndpointSuffix=example.com",
     "host=db password=«x» dbname=app",
+    "a:\n  password: &pw «x»\n  secret: !!str «y»\n  api_key: &k !!str '«z»'\nb: 1",
+    'db:\n  password:\n    «x»\n  secret: # for now\n\n    "«y»"\n  host: db',
+    "password: &pw\n  «x»\nhost: db",
+    "api_keys:\n  - «x»\n  # the old one\n  - '«y»'\nhosts:\n  - db",
+    "passwords:\n- «x»\n- «y»\nhosts:\n- db",
+    "db_password:\n  sensitive: true\n  value: «x»\nhost:\n  value: db",
+    "     9\tpassword: |\n    10\t  «x»\n    11\thost: db",
+    "a.yml:9:password:\na.yml-10-  «x»\na.yml-11-host: db",
+    "+password: |\n+  «x»\n+host: db",
+    " password:\n+  «x»\n host: db",
+    "+api_keys:\n+  - «x»\n+hosts:\n+  - db",
+    "1\tdata:\n2\t  a: «eA==»\n3\tkind: Secret",
+    '<password encrypted="false">«x»</password><password value="«y»"/>',
+    f'<wsse:Password Type="{"a" * 200}">«x»</wsse:Password>\n<wsse:Nonce>a</wsse:Nonce>',
+    "<password><![CDATA[«a<b»]]></password>",
+    "<password>\n  «x»\n</password>",
+    "<privateKey>\n  «one\n  two»\n</privateKey>",
+    '<credentials password="«x»">«y»</credentials>',
+    "FROM debian\nENV DB_PASSWORD «x»\nENV DB_HOST db",
+    "**Password:** «x»\n- **API_KEY**: `«hunter2»`\n**User:** ann",
+    "USER: ann\nPASS: «swordfish»",
 ]
 CODE = [
     'password = "«x»"',
@@ -86,6 +107,13 @@ COMMANDS = [
     "amqp://app:«ab/cd+e=»@mq/vhost",
     "origin\thttps://ann:«x»@example.com/a.git (fetch)",
     f"origin\thttps://«{'a1' * 20}»@example.com/a.git (push)",
+    "DB_\x1b[01;31m\x1b[KPASSWORD\x1b[m\x1b[K=«x»\n",
+    '\x1b[34;1m"password"\x1b[0m: \x1b[32m"«x»"\x1b[0m',
+    "\x1b[32mpassword\x1b[0m: «a\x1b[1mb»\x1b[0m",
+    "root:«p@ss»@tcp(db:3306)/app",
+    "mysql -uroot -p«x» app; mysqldump -p'«a b»' app",
+    "sshpass -p «x» ssh db; redis-cli -h db -a «y»; docker login -u ann -p «z»",
+    "secrets/db_password:1:«hunter2»",
     f"Use «Bearer {'a1' * 15}».",
 ]
 RECORDS = [
@@ -94,6 +122,9 @@ RECORDS = [
     '{"Cmd": ["--password", "«x»", "--user", "ann", "--token", "-v", "--api-key=«y»"]}',
     '{"headers": {"Authorization": ["«Basic x»"], "Accept": ["*/*"]}}',
     '{"auths": {"example.com": {"auth": "«YW5uOng=»"}}}',
+    '{"headers": [["Authorization", "«Bearer x»"], ["x-api-key", "«abc123»"], ["Age", "123456"]]}',
+    '{"db_password": {"sensitive": true, "type": ["list", "string"], "value": ["«x»"]}}',
+    '{"password": {"token": "«x»", "value": "«y»"}, "secret": {"a": {"value": "b"}}}',
     "{name: DB_PASSWORD, value: «x»}",
     '[{"name": "DB_PASSWORD", "value": "«x»"}, {"name": "HOST", "value": "db"}]',
     '[{"value": "db", "name": "HOST"}, {"value": "«x»", "name": "API_KEY"}]',
@@ -159,6 +190,18 @@ HARMLESS = [
     "arn:aws:secretsmanager:eu-west-1:1:secret:prod-db-a1B2c3",
     "The password is wrong. Reset your password: it takes a minute.",
     "secretKeyRef:\n  name: db-secret\n  key: password\nsecretName: tls",
+    "PASS: test_login\nPASS: tests/a1.sh\n--- PASS: TestLogin2 (0.00s)",
+    "src/auth:12:import x",
+    "<details>\nRun login <password> first.\nThen wait.\n</details>",
+    "secrets:\n  - db_password\n  - site_certificate\nimagePullSecrets:\n  - name: registry1",
+    "password: !Ref DbPassword\nsecret: *shared",
+    "password:\n  type: string\ntoken:\nhost: db",
+    "password:\n    The password of the user.",
+    '[["user", "password"], ["password", "email"], ["password", "password2"]]',
+    "mysql -u root -p app; docker run --name mysql -p3306:3306 a; find /var/lib/mysql -print",
+    'mysql -p$PASSWORD; mysql -p"${PASSWORD}"; Sprintf("%s:%s@tcp(%s)/app")',
+    "**password**: `str`\n**Password:** the one that you chose",
+    '<xs:element name="password" type="xs:string"/><password policy="strict"/>',
 ]
 
 
@@ -231,6 +274,8 @@ def test_the_model_and_the_approver_are_kept_from_the_same_names(name):
 def test_json_stays_valid_whatever_its_strings_hold(seed):
     chance = random.Random(seed)
     rows = [re.sub("[«»]", "", row) for row in SETTINGS + CODE + COMMANDS + RECORDS + HARMLESS]
+    # A scrap that ends where a private key starts is withheld, as a piece of that key.
+    rows = [row for row in rows if "PRIVATE KEY" not in row]
 
     def scrap():
         row = chance.choice(rows)
@@ -244,3 +289,10 @@ def test_json_stays_valid_whatever_its_strings_hold(seed):
 @pytest.mark.parametrize("piece", ["eyJaaaaaaaa-AKIA" + "A1" * 8 + "-", "://a:", BEGIN + "\\n"])
 def test_a_long_run_of_beginnings_finishes(piece):
     assert len(DEFAULTS.text(piece * 30_000)) > 30_000
+
+
+@pytest.mark.parametrize(
+    "piece", ['"password":{"a":', "<password><![CDATA[", '<pin a="', " " * 300 + "password:\n"]
+)
+def test_a_long_run_of_values_that_never_end_finishes(piece):
+    assert len(DEFAULTS.text(piece * 5000)) > 5000

@@ -47,12 +47,21 @@ _LOGIN = re.compile(
     | \blogin[ ][\w.@-]{1,64}\s{1,16}password[ ] (\S{1,512}+) (?=[ \t\r]*+(?:\n|\Z))  # .netrc
     | \b(?:PASSWORD|IDENTIFIED[ ]BY)[ ]' ((?>(?:[^'\n]|''){1,512})) '  # SQL
     | (?m:^)(?:requirepass|masterauth)[ ] (\S++)  # Redis
+    | (?<![\w.-]) [\w.-]{1,64}+ :(?!//) ([^\s"'`]{1,256}?) @(?:tcp[46]?|unix)\(  # a DSN in Go
+    | \b(?: (?:mysql|mariadb)[\w-]{0,16}+ (?=[ ]) [^\n|;&]{0,256}? [ ]-p
+            (?! \d++:\d | (?:rint0?|erm|rune|ath)\b )  # options of docker and of find
+          | sshpass [ ]-p[ ]?
+          | (?:docker|podman)[ ]login [^\n|;&]{0,256}? [ ]-p[ ]
+          | redis-cli [^\n|;&]{0,256}? [ ]-a[ ] )
+      (?: '([^'"\n]{1,256}+)' | "(?![\s,:\]}])([^"\n]{1,256}+)"
+        | (?!\$[({]|\{\{|<) ((?>(?: [^\s'"`\\;]++ | ;(?=\w) )+)) )
     """,
     re.VERBOSE,
 )
 _LOGIN_SIGN = (
     r"curl.* (?:-u|--user) \S+:|login \S+\s+password "
-    r"|(?:PASSWORD|IDENTIFIED BY) '|requirepass |masterauth "
+    r"|(?:PASSWORD|IDENTIFIED BY) '|requirepass |masterauth |@(?:tcp[46]?|unix)\("
+    r"|(?:mysql|mariadb|sshpass|(?:docker|podman) login).* -p|redis-cli.* -a "
 )
 _has_login_sign = compile_native(_LOGIN_SIGN)
 

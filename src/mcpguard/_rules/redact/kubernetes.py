@@ -5,15 +5,18 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from . import json_text
+from .lines import line_before, lines_under
 from .lookalikes import is_placeholder
-from .values import BLOCK_MARKER, STRING, Secret, line_before, lines_under
+from .values import BLOCK_MARKER, STRING, Secret
 
 SIGN = r"""kind["']?: ?["']?Secret"""
 """A pattern in native syntax that every text with a Secret matches."""
 
 _KIND = r"""kind["']?: ?["']?(Secret|SecretList|ConfigMap)(?![\w.])"""
 _ANY_KIND = re.compile(_KIND)
-_NEXT_KIND = re.compile(rf"""[\s,"']{{1,64}}(?:immutable\W{{1,4}}\w{{4,5}}\W{{1,64}})?{_KIND}""")
+_NEXT_KIND = re.compile(
+    rf"""[\s\d→+,"']{{1,64}}(?:immutable\W{{1,4}}\w{{4,5}}\W{{1,64}})?{_KIND}"""
+)
 _DATA = re.compile(r"""(?<![\w.-])(["']?)(?:data|stringData)\1:[ \t]*+""")
 _KEY = re.compile(r"""(["']?)[\w.-]++\1:[ \t]*+""")
 
@@ -53,7 +56,7 @@ def _yaml_values(data: re.Match[str]) -> tuple[list[Secret], int]:
     text, secrets, end, indent = data.string, [], data.end(), None
     for line in lines_under(text, data.end(), line_before(text, data.start())):
         indent, start, end = indent or line["indent"], line.start("line"), line.end()
-        if line["indent"] == indent and (key := _KEY.match(text, start)):
+        if len(line["indent"]) == len(indent) and (key := _KEY.match(text, start)):
             start = key.end()
         is_syntax = BLOCK_MARKER.match(text, start) or text.startswith("#", start)
         if not (is_syntax or is_placeholder(text[start:end].strip("\"'"))):

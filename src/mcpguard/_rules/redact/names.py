@@ -12,17 +12,18 @@ from typing import NamedTuple
 
 from ..._conditions.patterns import Search, compile_native
 from ..._text import SECRET_NAME_ENDING, VALUE_KEYS, is_secret_name
-from . import json_text
+from . import json_text, lookalikes
 
 NEAR = 256
 """The longest name, and the longest sign of one, in characters."""
 
 # Signs, in native syntax. Each `{}` stands for the end of a name.
 _NAME_SIGNS = (
-    r"""{}(?:["']\]?[ \t\r\n]*|[ \t]*)(?::(?:[^:]|$)|=(?:[^=]|$))""",
+    r"""{}(?:["']\]?[ \t\r\n]*|(?:\*\*)?[ \t]*)(?::(?:[^:]|$)|=(?:[^=]|$))""",
     r"--[a-z0-9-]*{} ",
-    r"<[a-z0-9_.-]*{}>",
-    r"""(?:["']--|\(["'])[a-z0-9_-]*{}["'],\s*["']""",
+    r"(?-i:ENV) [a-z0-9_]*{}[ \t]",
+    r"""<[a-z0-9_.:-]*{}(?:>|\s+[a-z0-9_.:-]+=["'])""",
+    r"""(?:["']--|[(\[]\s*["'])[a-z0-9_-]*{}["'],\s*["']""",
 )
 _LABEL_SIGN = r"""(?:name|key)["']? ?[:=] *["']?[a-z0-9_./-]*{}(?:[^a-z0-9_]|$)"""
 _ESCAPED_KEY_SIGN = r"""\\[u/][^"\n]*"[ \t\r\n]*:"""
@@ -33,15 +34,19 @@ _NAME = re.compile(
     (?<!\\) (?P<quote>["'])
       (?= (?P<quoted> (?>(?:(?!(?P=quote))[^\\\n]|\\.){1,256}) ) (?P=quote) (?:\](?![\s,]*+["']))?
           \s{0,64}+ (?P<after_quoted> :=?+ | =>?+ | , ) (?![:=]) )
-    | (?<![\w.-]) (?P<word> [\w.-]++ ) (?= [ \t]{0,64}+ (?P<after_word> :=?+ | =>?+ ) (?![:=]) )
+    | (?<![\w.-]) (?P<word> [\w.-]++ )
+      (?= (?:\*\*)? [ \t]{0,64}+ (?P<after_word> :=?+ | =>?+ ) (?![:=]) )
     | (?<![\w.-]) (?P<flag> --[\w-]++ ) (?= (?P<after_flag> [ ] ) )
-    | (?<=<) (?P<tag> [\w.-]++ ) (?= (?P<after_tag> > ) )
+    | (?<=\bENV[ ]) (?P<variable> \w++ ) (?= (?P<after_variable> [ \t] ) )
+    | (?<=[<:]) (?P<tag> [\w.-]++ ) (?= (?P<after_tag>) (?: > | \s++[\w.:-]++=["'] ) )
     """,
     re.VERBOSE,
 )
 _FLAG = re.compile(r"--\w[\w-]*+")
+_LAST_ITEM = re.compile(r"""\s*+(["'])((?>(?:(?!\1)[^\\\n]|\\.)*))\1[\s,]*+[)\]]""")
+_SCHEME_AND_TOKEN = re.compile(r"(?i:basic|bearer|token) \S++")
 _LABEL = re.compile(r"""(?i)(?:name|key)["']? ?[:=] {0,8}["']?([\w./-]{1,256}+)""")
-_VALUE_KEY = re.compile(rf"""(?<![\w.-])(["']?)(?:{"|".join(VALUE_KEYS)})\1 ?([:=])""")
+VALUE_KEY = re.compile(rf"""(?<![\w.-])(["']?)(?:{"|".join(VALUE_KEYS)})\1 ?([:=])""")
 _END_OF_ENTRY = re.compile(r"""[{}]|/>|\n[ \t]*+- |\n\s*\n|\b(?i:name|key)["']? ?[:=]""")
 
 
@@ -53,7 +58,7 @@ class Name(NamedTuple):
     """Where it starts, with its quote."""
     quote: str
     separator: str
-    """One of `:`, `=`, `:=` and `=>`, a comma, a space after a flag, or the `>` of a tag."""
+    """One of `:`, `=`, `:=` and `=>`, a comma, a space, or nothing after the name of a tag."""
     end: int
     """Where the separator ends."""
 
@@ -95,15 +100,11 @@ class Names:
                 name, start = json_text.unescape(match["quoted"]), match.start()
             else:
                 name, start = self._unquoted_name(text, match)
-            if match[separator] == "," and not _comes_before_its_value(
-                name, text[start - 1 : start]
-            ):
+            sign, end = match[separator].replace("\t", " "), match.end(separator)
+            if sign == "," and not _comes_before_its_value(name, text, start, end):
                 continue
             if self._is_wanted(name.removeprefix("--")):
-                quote = match["quote"] or ""
-                yield Name(
-                    name.removeprefix("--"), start, quote, match[separator], match.end(separator)
-                )
+                yield Name(name.removeprefix("--"), start, match["quote"] or "", sign, end)
 
     def _unquoted_name(self, text: str, word: re.Match[str]) -> tuple[str, int]:
         """The name and its start. A listed key may follow `user.`, or be several words."""
@@ -126,18 +127,34 @@ def is_flag(item: object) -> bool:
     return isinstance(item, str) and _FLAG.fullmatch(item) is not None
 
 
-def _comes_before_its_value(name: str, before: str) -> bool:
+def is_pair(name: object, value: object) -> bool:
+    """Whether a list of these two items gives a value for a name, and is no list of names."""
+    if not (isinstance(name, str) and isinstance(value, str)):
+        return False
+    if not re.fullmatch(r"[\w-]{1,256}", name) or name.startswith("-"):
+        return False
+    if _SCHEME_AND_TOKEN.fullmatch(value):
+        return True
+    word = value[:NEAR].partition(" ")[0]
+    return lookalikes.looks_random(word) and not is_secret_name(word)
+
+
+def _comes_before_its_value(name: str, text: str, start: int, end: int) -> bool:
     """Whether this item starts a pair, as in `["--password", "x"]` and `("API_KEY", "x")`."""
+    before = text[max(0, start - NEAR) : start]
     is_setting = name.isupper() or name.lower() == "authorization"
-    return is_flag(name) or (before == "(" and is_setting)
+    if is_flag(name) or (before.endswith("(") and is_setting):
+        return True
+    last = _LAST_ITEM.match(text, end) if before.rstrip().endswith(("(", "[")) else None
+    return last is not None and is_pair(name, json_text.unescape(last[2]))
 
 
 def _value_key_beside(label: re.Match[str]) -> re.Match[str] | None:
     text = label.string
-    later = _VALUE_KEY.search(text, label.end(), label.end() + NEAR)
+    later = VALUE_KEY.search(text, label.end(), label.end() + NEAR)
     if later and not _END_OF_ENTRY.search(text, label.end(), later.start()):
         return later
-    earlier = list(_VALUE_KEY.finditer(text, max(0, label.start() - NEAR), label.start()))
+    earlier = list(VALUE_KEY.finditer(text, max(0, label.start() - NEAR), label.start()))
     if earlier and not _END_OF_ENTRY.search(text, earlier[-1].end(), label.start()):
         return earlier[-1]
     return None

@@ -6,19 +6,20 @@ the JSON inside a text and its layers of escapes, so that what was valid JSON st
 
 import bisect
 import functools
+import heapq
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..._conditions.parsing import shown
 from ..._conditions.patterns import compile_native
-from ..._text import is_secret_name, names_of
+from ..._text import VALUE_KEYS, is_secret_name, names_of
 from ..._values import PolicyError
 from ..results import Unreadable
-from . import credentials, json_text, kubernetes, lookalikes
+from . import colours, credentials, json_text, kubernetes, lookalikes
 from .json_text import Scalar, Stretch
-from .names import Names, is_flag
+from .names import Names, is_flag, is_pair
 from .spans import Pattern, Span, TooIntricate, searchable
 from .values import Secret, Value
 
@@ -58,7 +59,7 @@ class Redactor:
         self._names = Names(names, defaults)
         signs = [pattern.unanchored for pattern in self._patterns] + self._names.signs
         signs += [*credentials.SIGNS, kubernetes.SIGN] if defaults else []
-        self._has_sign = compile_native("|".join(signs))
+        self._matches_a_sign = compile_native("|".join(signs))
 
     def text(self, text: str) -> str:
         """The text without its secrets; the same object if it has none. Raises `Unreadable`."""
@@ -87,7 +88,7 @@ class Redactor:
         if isinstance(value, dict):
             return self._object(value, depth - 1)
         if isinstance(value, list | tuple):
-            items = [self._item(*pair, depth - 1) for pair in itertools.pairwise([None, *value])]
+            items = self._items(value, depth - 1)
             is_same = all(new is old for new, old in zip(items, value, strict=True))
             return value if is_same else items
         raise Unreadable(f"it holds a {type(value).__name__}, which is not JSON")
@@ -117,6 +118,12 @@ class Redactor:
                 value = _without_strings(value)
         return self._data(value, depth)
 
+    def _items(self, items: Sequence[object], depth: int) -> list[object]:
+        if len(items) == 2 and is_pair(*items):
+            name, value = items
+            return [self._data(name, depth), self._member({name: value}, name, depth)]
+        return [self._item(*pair, depth) for pair in itertools.pairwise([None, *items])]
+
     def _item(self, previous: object, item: object, depth: int) -> object:
         """An item of a list, which may be the value of a flag as in `["--password", "x"]`."""
         if is_flag(previous) and isinstance(item, str) and not item.startswith("-"):
@@ -127,6 +134,11 @@ class Redactor:
     def _matches(self, number: str) -> bool:
         return any(pattern.occurs_in(number) for pattern in self._patterns)
 
+    def _has_sign(self, text: str) -> bool:
+        if self._matches_a_sign(text):
+            return True
+        return "\x1b" in text and self._matches_a_sign(colours.removed(text))
+
     def _edits(self, text: str, layer: int, is_whole: bool = False) -> list[_Edit]:
         """The edits for a text that lies under this many layers of escapes.
 
@@ -136,6 +148,19 @@ class Redactor:
             raise Unreadable(_TOO_MANY_LAYERS)
         if not (self._has_sign(text) or self._escapes_hide_a_sign(text, layer)):
             return []  # most text goes no further
+        visible = colours.removed(text)
+        edits = self._in_visible_text(visible, layer, is_whole)
+        if len(visible) == len(text):
+            return edits
+        origin = colours.origins(text)
+        edits = [_Edit(origin(start), origin(end - 1) + 1, new) for start, end, new in edits]
+        # A code may be all that sets a token off from the word before it, or be part of a pattern.
+        rest = _blanked(text, edits)
+        edits += self._in_plain_text(rest, list(json_text.stretches(text)))
+        edits += _credentials(rest, []) if self._defaults else ()
+        return edits
+
+    def _in_visible_text(self, text: str, layer: int, is_whole: bool) -> list[_Edit]:
         if self._defaults and is_whole and credentials.is_piece_of_a_key(text):
             raise Unreadable("it holds a private key in pieces")
         stretches = list(json_text.stretches(text))
@@ -161,10 +186,14 @@ class Redactor:
         """The secrets that a name gives away. The strings of JSON have been searched already."""
         is_in_string = functools.partial(_is_within, strings)
         end = 0
+        # Another name may stand between a name and its secret, as in `<auth token="x">y</auth>`.
+        ahead: list[Secret] = []
         for name in self._names.find(text):
+            while ahead and ahead[0].start <= name.start:
+                end = max(end, heapq.heappop(ahead).end)
             if name.start >= end and (name.quote == '"' or not is_in_string(name.start)):
                 for secret in Value(text, name, self._names.is_listed(name.text)).secrets():
-                    end = secret.end
+                    heapq.heappush(ahead, secret)
                     yield secret
         if self._defaults:
             yield from kubernetes.find(text, is_in_string)
@@ -220,9 +249,19 @@ def _credentials(text: str, strings: list[Span]) -> Iterator[_Edit]:
 
 
 def _without_secret_values(name: str, value: object) -> object:
-    """The value under a secret's name, redacted. An object's members go by their own names."""
+    """The value under a secret's name, redacted.
+
+    An object's members go by their own names, but one named `value` goes by the object's.
+    """
+    if not isinstance(value, dict):
+        return _without_secret_scalars(name, value)
+    inner = {key: _without_secret_scalars(name, value[key]) for key in VALUE_KEYS if key in value}
+    return value if all(inner[key] is value[key] for key in inner) else value | inner
+
+
+def _without_secret_scalars(name: str, value: object) -> object:
     if isinstance(value, list | tuple):
-        items = [_without_secret_values(name, v) if isinstance(v, str) else v for v in value]
+        items = [_without_secret_scalars(name, v) if isinstance(v, str) else v for v in value]
         return value if items == list(value) else items
     if isinstance(value, str) and lookalikes.is_secret_value(name, value):
         return REDACTED

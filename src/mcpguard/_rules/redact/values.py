@@ -5,6 +5,7 @@ the look of the value, the signs around it, and whether the lines nearby are cod
 judged by a bounded part of the text, and a long value is read once, so the time is linear.
 """
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,7 +13,8 @@ from typing import NamedTuple
 from ..._conditions.patterns import compile_native
 from ..._text import is_secret_name
 from . import json_text, lookalikes
-from .names import NEAR, Name
+from .lines import LINE_NUMBER, line_before, lines_under
+from .names import NEAR, VALUE_KEY, Name
 
 _SPACE = re.compile(r"[ \t]*+")
 _ANY_SPACE = re.compile(r"\s*+")
@@ -26,10 +28,28 @@ STRING = re.compile(
     re.VERBOSE,
 )
 _LIST_ITEM = re.compile(r"[\[,]\s*+")
-_ELEMENT = re.compile(r"([^<>\n]*+)</")
+_OPENING_OF_A_TAG = re.compile(r"<(?:[\w.-]++:)?\Z")
+_REST_OF_A_TAG = re.compile(r"""(?>(?:\s++[\w.:-]++=(?:"[^"<]*+"|'[^'<]*+'))*)\s*+(?P<empty>/?)>""")
+_CONTENT = re.compile(
+    r"""
+    (?>(?:\s*+<value>)?) \s*+
+    (?: <!\[CDATA\[ (?P<data> (?>(?: (?!\]\]>|<!\[CDATA\[) . )*) ) | (?P<text> [^<>]*+ ) </ )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_CODE_SPAN = re.compile(r"`([^`\n]++)`")
+_PLACE_IN_A_FILE = re.compile(r"\d++:")
+_TEST_NAME = re.compile(r"(?i:tests?)[_/.-]|[Tt]est[A-Z]|\S*[_./-](?:tests?|spec)\b")
 _SHELL_DEFAULT = re.compile(r"[-=]?+([^\s?+{}][^\s{}]*+)\}")  # as in `${PASSWORD:-x}`
 BLOCK_MARKER = re.compile(r"[|>][+-]?[ \t]*+(?=\r?\n)")
-_LINE_BELOW = re.compile(r"[ \t\r]*+\n(?>(?:[ \t\r]*+\n)*)(?P<indent>[ \t]*+)(?P<line>[^\r\n]++)")
+# YAML's anchors and standard tags. Any other tag, such as `!Ref`, makes its value a reference.
+_PROPERTY = r"(?:&(?!mut\b)[\w.-]++|!!(?:str|binary|int|seq))"
+_PROPERTIES = re.compile(rf"(?:{_PROPERTY}[ \t]++(?=[^\s#])){{1,2}}")
+_NO_VALUE = re.compile(rf"[ \t]*+(?:{_PROPERTY}[ \t]*+)?(?:(?<=[ \t])#[^\r\n]*+)?(?=\r?\n)")
+_KEY = re.compile(r"""(?:"[^"]*+"|'[^']*+'|[^\s"':][^:#]*+):(?:\s|\Z)""")
+_MAX_LINES = 8
+"""Lines of a mapping among which the key named `value` is sought."""
+_MEMBER = re.compile(r"""[{,]\s*+(?P<key>["']?[\w.-]++["']?) ?[:=]\s*+""")
 
 # Where a value without quotes ends: on a line of its own, in a URL's query, and anywhere else.
 _WORD_OF_A_LINE = re.compile(r"\S++")
@@ -57,7 +77,7 @@ _COOKIES = re.compile(r"""[\w.-]++=(?![$%<{*])[^\s;"'`\\]++(?>(?:; ?[\w.-]++=[^\
 
 # What may stand before a name that starts a line: a line number, a diff's sign or a comment's.
 _LINE_START = re.compile(
-    r"[ \t]*+(?:(?:[\w./-]++:)?\d++[:\t→][ \t]*+)?(?:[-+#<>*;][ \t]*+)?(?:export |ENV |set )?"
+    rf"[ \t]*+(?:{LINE_NUMBER}[ \t]*+)?(?:[-+#<>*;][ \t]*+)?(?:- )?(?:export |ENV |set )?"
 )
 _BEFORE_AN_OPERAND = re.compile(r"(?:\?|[=!]=|\bcase|\bin|\bif)\s*+\Z")
 _CODE_AFTER_A_STRING = re.compile(r"[\s),;\]}+%]|\.[a-z$ ]|\Z")
@@ -95,16 +115,37 @@ class Value:
     """What follows one name. If the policy lists the name, any value is a secret."""
 
     def __init__(self, text: str, name: Name, is_listed: bool) -> None:
+        self._before = line_before(text, name.start)
+        self._is_bold = self._before.endswith("**") and "**" in text[name.end - 3 : name.end + 2]
+        if self._is_bold:  # as in Markdown's `**Password:** x`
+            self._before = self._before.removesuffix("**")
+            if text.startswith("** ", name.end):
+                name = name._replace(end=name.end + 2)
+        elif name.separator == ":" and self._before.endswith("/") and not is_listed:
+            # In grep's `src/auth:12:x`, the name is a file's, and the number is no part of a value.
+            name = name._replace(end=end_of(_PLACE_IN_A_FILE, text, name.end))
         self._text, self._name, self._is_listed = text, name, is_listed
         self._is_member = bool(name.quote) and name.separator == ":"  # as in JSON
         self._start = end_of(_ANY_SPACE if name.quote else _SPACE, text, name.end)
-        self._before = line_before(text, name.start)
         self._starts_line = _LINE_START.fullmatch(self._before) is not None
+        self._may_be_yaml = self._starts_line and name.separator == ":"
+        if self._may_be_yaml:
+            self._start = end_of(_PROPERTIES, text, self._start)
         self._is_tight = name.separator == "=" and text[name.end - 2] not in " \t"
         self._is_environment = self._is_tight and name.text.isupper()
 
     def secrets(self) -> Iterator[Secret]:
-        """The secrets in the value: one at most, unless it is a list."""
+        """The secrets in the value: one at most, unless it is a list or an element."""
+        if not self._name.separator:
+            yield from self._element()
+            return
+        yield from self._beside()
+        if not self._is_listed:
+            yield from self._value_member()
+            yield from self._below()
+
+    def _beside(self) -> Iterator[Secret]:
+        """The secrets in the value that starts right after the name."""
         text, start, name = self._text, self._start, self._name
         if self._is_member and _BEFORE_AN_OPERAND.search(self._before[-16:]):
             return  # as in `hidden ? "password" : "text"`
@@ -114,8 +155,8 @@ class Value:
             secret = self._shell_default()
         elif name.separator == ",":
             secret = self._next_item()
-        elif name.separator == ">":
-            secret = self._element()
+        elif self._is_bold and (span := _CODE_SPAN.match(text, start)):
+            secret = self._code_span(span)
         elif string := STRING.match(text, start):
             secret = self._string(string)
         elif text.startswith(("[", "{", "("), start) and self._is_listed:
@@ -159,9 +200,80 @@ class Value:
         is_next_key = self._text.startswith(":", string.end())
         return None if is_next_key else self._string(string)
 
-    def _element(self) -> Secret | None:
-        element = _ELEMENT.match(self._text, self._start)
-        return Secret(*element.span(1)) if element and self._is_secret(element[1]) else None
+    def _code_span(self, span: re.Match[str]) -> Secret | None:
+        """A value between Markdown's backticks, where a manual would give a type."""
+        is_data = self._is_listed or lookalikes.looks_random(span[1])
+        return Secret(*span.span(1)) if is_data and self._is_secret(span[1]) else None
+
+    def _element(self) -> Iterator[Secret]:
+        """The content of an XML element, and its attribute named `value`."""
+        text, opens = self._text, _OPENING_OF_A_TAG.search(self._before)
+        tag = _REST_OF_A_TAG.match(text, self._name.end) if opens else None
+        if tag is None:
+            return
+        if key := VALUE_KEY.search(text, *tag.span()):
+            yield from self._under(key)
+        if not tag["empty"] and (content := _CONTENT.match(text, tag.end())):
+            part = content.lastgroup or 0
+            value, start = content[part].rstrip(), content.start(part)
+            # In a manual, `<password>` stands for one, and a later end tag is another element's.
+            end_tag = text[content.end() : content.end() + NEAR].partition(">")[0]
+            is_whole = part == "data" or "\n" not in value or end_tag.endswith(self._name.text)
+            if value and is_whole and self._is_secret(value):
+                yield Secret(start, start + len(value))
+
+    def _under(self, key: re.Match[str]) -> Iterator[Secret]:
+        """The secrets under a key named `value`, which goes by the name of what holds it."""
+        name = Name(self._name.text, key.start(), key[1], key[2], key.end())
+        return Value(self._text, name, self._is_listed)._beside()
+
+    def _value_member(self) -> Iterator[Secret]:
+        """The secret in an object such as Terraform's `{"sensitive": true, "value": "x"}`."""
+        if not self._text.startswith("{", self._start):
+            return
+        near, position = self._text[self._start : self._start + 2 * NEAR], 0
+        while member := _MEMBER.match(near, position):
+            if key := VALUE_KEY.match(self._text, self._start + member.start("key")):
+                yield from self._under(key)
+                return
+            position = json_text.end_of_value(near, member.end())
+
+    def _below(self) -> Iterator[Secret]:
+        """The secrets of a YAML key whose value starts on the next line."""
+        text, before = self._text, self._before
+        # Under a comment, or too far in to tell the depth, each key would read the same lines.
+        if not self._may_be_yaml or "#" in before or len(before) == NEAR:
+            return
+        if not (end := _NO_VALUE.match(text, self._name.end)):
+            return
+        lines = (line for line in lines_under(text, end.end(), before) if line["line"][0] != "#")
+        if (first := next(lines, None)) is None:
+            return
+        if first["line"].startswith("- "):
+            yield from self._items_below(itertools.chain([first], lines))
+        elif _KEY.match(first["line"]):
+            for line in first, *itertools.islice(lines, _MAX_LINES):
+                is_child = len(line["indent"]) == len(first["indent"])
+                if is_child and (key := VALUE_KEY.match(text, line.start("line"))):
+                    yield from self._under(key)
+        elif not self._is_member or first["line"][0] not in "\"'[{":
+            yield from self._moved_to(first.start("line"))
+
+    def _items_below(self, lines: Iterator[re.Match[str]]) -> Iterator[Secret]:
+        # Under `secrets`, Compose and CI files list the names of secrets that are kept elsewhere.
+        lists_names = self._name.text.lower().endswith("secrets")
+        for line in lines:
+            item = line["line"][2:].lstrip()
+            if not line["line"].startswith("- ") or _KEY.match(item):
+                return
+            word = item[:NEAR].partition(" ")[0].strip("\"'")
+            if not lists_names or (lookalikes.looks_random(word) and not is_secret_name(word)):
+                yield from self._moved_to(line.end() - len(item))
+
+    def _moved_to(self, start: int) -> Iterator[Secret]:
+        """The secrets of a value that starts here, after a space, as if it were beside the name."""
+        name = self._name._replace(quote="", end=start - 1)
+        return Value(self._text, name, self._is_listed)._beside()
 
     def _string(self, string: re.Match[str]) -> Secret | None:
         content = string["content"]
@@ -199,7 +311,7 @@ class Value:
     def _block(self) -> Secret | None:
         """The lines under YAML's `password: |`, or whatever is nested under a listed key."""
         marker = BLOCK_MARKER.match(self._text, self._start)
-        if not (self._starts_line and self._name.separator == ":" and (marker or self._is_listed)):
+        if not (self._may_be_yaml and (marker or self._is_listed)):
             return None
         lines = lines_under(self._text, marker.end() if marker else self._start, self._before)
         first = next(lines, None)
@@ -263,6 +375,8 @@ class Value:
         if value.removesuffix(",").isdigit():  # with a comma, it is a member of an enum
             is_setting = len(value) >= 4 or (self._is_environment and self._starts_line)
             return is_setting and not (self._starts_line and "," in text[end - 1 : end + 1])
+        if name.text == "PASS" and name.separator == ":" and _TEST_NAME.match(value):
+            return False  # a test runner's verdict
         if self._is_code(value, end, ends_line):
             return False
         if lookalikes.looks_random(value) or self._is_tight:
@@ -299,18 +413,6 @@ class Value:
         if is_secret_name(bare) or not bare.isalnum():
             return is_argument or self._is_amid_code()
         return (bare.isalpha() or not is_random) and self._is_amid_code()
-
-
-def line_before(text: str, position: int) -> str:
-    """What stands on a line before this position, as far as it is near."""
-    return text[max(0, position - NEAR) : position].rpartition("\n")[2]
-
-
-def lines_under(text: str, position: int, before_key: str) -> Iterator[re.Match[str]]:
-    """The lines that are indented further than a key, whose own line ends at this position."""
-    while (line := _LINE_BELOW.match(text, position)) and len(line["indent"]) > len(before_key):
-        position = line.end()
-        yield line
 
 
 def end_of(pattern: re.Pattern[str], text: str, start: int) -> int:
