@@ -128,6 +128,17 @@ async def test_in_a_map_a_key_with_other_separators_is_a_key_of_its_own(way):
         assert [await call("deploy", labels=each) for each in maps] == [DENIED, OK, INVALID]
 
 
+@ways.each_way_before_the_server
+async def test_a_key_that_is_read_as_a_number_has_one_spelling(way):
+    async def resize(sizes: dict[int, int]) -> None: ...
+
+    guard = Guard()
+    guard.tools("resize").deny_if("args.sizes.105", "gt", 5)
+    maps = {"105": 9}, {"0105": 9}, {"105.0": 9}, {"-105": 9, "1050": 9}
+    async with ways.to_functions(way, guard, resize) as call:
+        assert [await call("resize", sizes=each) for each in maps] == [DENIED, INVALID, INVALID, OK]
+
+
 class Disk(BaseModel):
     size: int = Field(1, le=99)
     parts: list["Disk"] = []

@@ -260,13 +260,18 @@ def _table(node: Schema, keyword: str) -> dict[str, Any]:
     return table if isinstance(table, dict) else {}
 
 
+def _fold_map_key(key: str) -> str:
+    """One spelling for `Env` and `env`, and for `0105` and `105`, as a `dict[int, ...]` reads."""
+    return fold_case(str(as_number(key)))
+
+
 def _fold_key(key: str) -> str:
     """One spelling for `replicaCount`, `replica_count` and `Replica-Count`."""
-    return fold_case(key).replace("_", "").replace("-", "")
+    return _fold_map_key(key).replace("_", "").replace("-", "")
 
 
 class Lookalikes:
-    """A search for the keys that differ from a step of some paths only by letter case, `_` or `-`.
+    """A search for the keys that differ from a step of some paths only by their spelling.
     Go's JSON decoder reads `VMID` as `vmid`, and a pydantic model may take `replica_count` for the
     `replicaCount` that its schema lists."""
 
@@ -305,15 +310,15 @@ class Lookalikes:
         holders = [n for n in Path(path.steps[:-1]).declared(schema) if _types(n) != {"null"}]
         are_maps = all(_types(n) - {"null"} == {"object"} and not properties(n) for n in holders)
         is_in_map = len(path.steps) > 1 and bool(holders) and are_maps
-        return is_in_map and not self._differs_by_case(path.steps)
+        return is_in_map and not self._is_lookalike_in_a_map(path.steps)
 
-    def _differs_by_case(self, steps: Steps) -> bool:
+    def _is_lookalike_in_a_map(self, steps: Steps) -> bool:
         key, rest = steps[0], steps[1:]
         if rest:
             levels = (self._below[step] for step in (key, "*") if step in self._below)
-            return any(level._differs_by_case(rest) for level in levels)
+            return any(level._is_lookalike_in_a_map(rest) for level in levels)
         spellings = self._spellings.get(_fold_key(key), ())
-        return any(step != key and fold_case(step) == fold_case(key) for step in spellings)
+        return any(step != key and _fold_map_key(step) == _fold_map_key(key) for step in spellings)
 
     def _search_member(self, key: str, child: object, place: tuple[str, ...]) -> list[Path]:
         here = (*place, key)

@@ -127,5 +127,5 @@ def _differs_by_spelling(path: Path) -> Refusal:
     that very name, nobody can say what a rule on `vmid` should make of it."""
     name = printable(str(path), 200)
     return Refusal(
-        "invalid_arguments", f"{name} differs from another argument only by letter case, '_' or '-'"
+        "invalid_arguments", f"{name} differs from another argument only by its spelling"
     )
