@@ -42,3 +42,20 @@ async def test_a_rule_judges_what_the_text_stands_for(
         for text in allowed:
             await peer.client.get_prompt("inspect", {name: text})
         assert len(ran) == len(allowed)
+
+
+@pytest.mark.parametrize("side", ["client", "server"])
+async def test_a_cost_is_read_from_the_text(side):
+    server, guard = peers.Server("s"), Guard()
+
+    @server.prompt()
+    def digest(pages: int) -> str:
+        return "notes"
+
+    guard.prompts("digest").quota(10, "day", cost="args.pages")
+    async with peers.guarded(guard, server, side) as peer:
+        await peer.client.get_prompt("digest", {"pages": "06"})
+        for text, cause in ("5", "too little"), ("-1", "zero or more"), ("nan", "zero or more"):
+            with pytest.raises(Exception, match=cause):
+                await peer.client.get_prompt("digest", {"pages": text})
+        await peer.client.get_prompt("digest", {"pages": "4"})

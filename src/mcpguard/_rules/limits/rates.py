@@ -8,12 +8,13 @@ from typing import NamedTuple
 from limits import RateLimitItem
 
 from ..._conditions import parsing
-from ..._conditions.arguments import json_type
+from ..._conditions.arguments import as_number, json_type
 from ..._conditions.facts import Fact, Operand, single_operand
 from ..._conditions.paths import Path, Unjudgeable
 from ..._engine.check import Check
 from ..._engine.rule import Context, Need, OwnCount, SharedCount, Target
 from ..._engine.steps import Stage, Step
+from ..._names import SCHEMAS
 from ..._refusal import Refusal
 from ..._stores.meters import Bucket, Quota
 from ..._stores.protocol import Charge
@@ -155,6 +156,8 @@ class Limit(Counted):
             assert isinstance(source, Path)
             try:
                 sent = source.values(check.arguments)
+                if check.schema is SCHEMAS["prompt"]:  # its arguments can only be sent as text
+                    sent = [as_number(each) if isinstance(each, str) else each for each in sent]
                 cost = _as_cost(next(iter(sent), self.default_cost))
                 if cost is None:
                     raise Unjudgeable(f"{source} must be sent as a JSON number, zero or more")
