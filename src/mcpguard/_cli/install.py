@@ -6,6 +6,7 @@ import json
 import shlex
 import sys
 from collections.abc import Iterator
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -167,12 +168,39 @@ def _apply(host: HostFile, commands: dict[Entry, list[str]], done: str, dry_run:
     elif dry_run:
         for entry, new in changes.items():
             _print_diff(f"{printable(str(host.path))}: {entry}", entry.command(), new)
+            _name_dropped_options(entry, new, "Would drop")
     else:
         backup = host.write(changes)
-        for entry in changes:
+        for entry, new in changes.items():
             replaced = done == "Guarded" and entry.gateway() is not None
             echo(f"{done} {entry}{', in place of its earlier gateway' if replaced else ''}.")
+            _name_dropped_options(entry, new, "Dropped")
         echo(printable(f"Wrote {host.path}; the old file is {backup}. Restart the host."))
+
+
+def _name_dropped_options(entry: Entry, new: list[str], verb: str) -> None:
+    """A gateway's options are replaced as a whole, so one that is not repeated is lost."""
+    if entry.gateway() is None or new[1:2] != ["gateway"]:
+        return
+    kept = _options_in(new)
+    for key, words in _options_in(entry.command()).items():
+        if key not in kept:
+            option = printable(shlex.join(without_secrets(words)))
+            echo(f"{verb} {option} from {entry}. To keep it, install again with it.", err=True)
+
+
+def _options_in(command: list[str]) -> dict[tuple[str, ...], list[str]]:
+    """The words of each option in a gateway's command. An option is known by its flag, and by its
+    value too if it may be repeated."""
+    options = {option.opts[0]: option for option in _gateway_options()}
+    own = takewhile(lambda word: word != "--", command)
+    words = [part for w in own for part in (w.split("=", 1) if w.startswith("--") else [w])]
+    found: dict[tuple[str, ...], list[str]] = {}
+    for flag, value in pairwise([*words, ""]):
+        if option := options.get(flag):
+            key = (flag, value) if option.multiple else (flag,)
+            found[key] = [flag] if option.is_flag else [flag, value]
+    return found
 
 
 def _print_diff(title: str, old: list[str], new: list[str]) -> None:

@@ -319,3 +319,17 @@ def test_a_file_that_changed_meanwhile_is_left_alone(host, tmp_path):
     with pytest.raises(GatewayError, match="changed it meanwhile"):
         read.write({read.entries[0]: ["z"]})
     assert entries(path) == {"lab": PLAIN, "new": PLAIN} and list(tmp_path.iterdir()) == [path]
+
+
+def test_a_second_run_names_each_option_that_it_drops(run, host, rules, tmp_path):
+    earlier = "--storage=redis://:hunter2@localhost --inbox --caller a --audit log"
+    logged = "--audit-arg args.a --audit-arg args.b"
+    args = ["gateway", rules, *earlier.split(), *logged.split(), "--", "x", "--name", "y"]
+    path = str(host(lab={"command": "mcpguard", "args": args}, new=PLAIN))
+    again = "install", rules, path, "--caller", "b", "--audit-arg", "args.a"
+    for verb, more in ("Would drop", ["--dry-run"]), ("Dropped", []):
+        result = run(*again, *more)
+        storage, *others = [line.split(" from 'lab'.")[0] for line in result.stderr.splitlines()]
+        assert storage.startswith(f"{verb} --storage") and "hunter2" not in result.output
+        assert others == [f"{verb} {o}" for o in ("--inbox", "--audit log", "--audit-arg args.b")]
+    assert run(*again, "--shadow").stderr == run("uninstall", path).stderr == ""
