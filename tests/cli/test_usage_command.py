@@ -39,11 +39,17 @@ def left(result):
 def test_it_shows_every_count_that_it_can_name_and_says_how_to_see_the_rest(used):
     assert left(used("--json")) == [("reboot", 1, 3), ("*", 98, 100)]
     result = used()
-    heading, reboot, _ = result.stdout.splitlines()
+    whose, heading, reboot, _ = result.stdout.splitlines()
+    assert whose == 'Counts of the caller "ann".'
     assert heading.split() == ["TOOL", "LEFT", "FULL", "IN", "RULE"]
     assert reboot.startswith("reboot  1 of 3 ")
     assert "args.vmid" in result.stderr
     assert "get_*" in result.stderr
+
+
+def test_without_a_caller_it_says_whose_counts_it_shows(run, used):
+    shown = run("usage", "policy.json", *STORAGE, "--name", "lab").stdout
+    assert shown.startswith('Counts of the caller "anonymous". Use --caller')
 
 
 def test_it_shows_and_resets_one_calls_counts(used):

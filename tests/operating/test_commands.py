@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shlex
 import signal
 import subprocess
 import time
@@ -47,10 +48,10 @@ def operate(run, shared, tmp_path):
 
 def test_block_and_unblock(operate, agent):
     agent(Guard.blocks)
-    assert operate("status").output == "Nobody is blocked.\nThe inbox is empty.\n"
+    assert operate("status").stdout == "Nobody is blocked.\nThe inbox is empty.\n"
     done = operate("block", "ann", "--for", "90m", "--reason", "Ask Sam.")
-    assert done.output == 'Blocked "ann" for 90m.\n'
-    assert operate("block").output == "Blocked everyone until that is lifted.\n"
+    assert done.stdout.startswith('Blocked "ann" for 90m.\n')
+    assert operate("block").stdout.startswith("Blocked everyone until that is lifted.\n")
     own, everyone = json.loads(operate("status", "--json").output)["blocks"]
     assert everyone == {"caller": None, "until": None, "reason": None, "by": "operator"}
     assert 5_000 < (datetime.fromisoformat(own["until"]) - datetime.now(UTC)).seconds < 5_401
@@ -58,6 +59,29 @@ def test_block_and_unblock(operate, agent):
     assert agent(code) == "blocked"
     assert operate("unblock", "ann").output == 'Lifted the block on "ann".\n'
     assert operate("unblock", "ann").output == 'There was no block on "ann".\n'
+
+
+def test_block_and_status_say_which_guards_are_stopped(operate, agent, shared):
+    agent(Guard.blocks)
+    for result in operate("block"), operate("status"):
+        assert result.stderr == f"Using the storage {shared}\n"
+        assert "shadow mode refuse nothing" in result.stdout
+
+
+def test_unblock_gives_the_command_that_lifts_each_remaining_block(run, operate, agent):
+    async def trip(guard):
+        guard.tools("wipe").deny()
+        guard.breaker(1, "hour", block="hour")
+        await guard.authorize("wipe")
+
+    agent(trip)
+    for caller in [], ["misspelt"]:
+        _, block, cure = operate("unblock", *caller).stdout.splitlines()
+        assert block.startswith('Blocked by the breaker: "anonymous"')
+    command = shlex.split(cure.partition(": mcpguard ")[2])
+    assert run(*command).stdout == 'Lifted the block on "anonymous".\n'
+    agent(Guard.block, caller=HOSTILE)
+    assert "unblock broken.yaml CALLER --" in operate("unblock").stdout
 
 
 def test_approve_and_deny(operate, agent):
@@ -78,6 +102,7 @@ def test_approve_and_deny(operate, agent):
     assert agent(code, amount=2) == "allowed"
     assert operate("deny", request.id, "--reason", "No.").exit_code == 0
     assert agent(code, amount=1) == "approval_denied"
+    assert "after which the same call makes a new request" in operate("status").stdout
     assert [operate(name, "nothing").exit_code for name in ("approve", "deny")] == [1, 1]
     assert "needs a terminal" in operate("approve").stderr
 

@@ -30,6 +30,9 @@ class PolicyName:
     path: Path
     variable: str | None = None
 
+    def __str__(self) -> str:
+        return f"{self.path}:{self.variable}" if self.variable else str(self.path)
+
     def load(self, *, watch: bool = False, **options: Unpack["Options"]) -> "Guard":
         """Raises PolicyError. A Guard in Python has its own options, and takes none."""
         from .._guard import Guard

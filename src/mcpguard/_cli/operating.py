@@ -9,6 +9,7 @@ import dataclasses
 import json
 import math
 import re
+import shlex
 import sys
 import time
 from collections.abc import Callable, Coroutine, Iterator
@@ -18,12 +19,13 @@ from typing import Any, TypeVar
 import click
 
 from .._conditions import parsing
+from .._gateway.hosts.command_lines import without_secrets
 from .._guard import Guard
 from .._text import printable
 from .._values import Approval, Block
 from .loading import PolicyName, or_failure, policy_argument
 from .options import caller_name, guard_options
-from .output import Failure, echo
+from .output import Failure, echo, who
 from .storage import check_storage, storage_of_gateways, storage_option
 
 T = TypeVar("T")
@@ -31,6 +33,12 @@ F = TypeVar("F", bound=Callable[..., None])
 
 _SECONDS_IN = {unit[0]: seconds for unit, seconds in parsing.WINDOWS.items()}
 _POLL_SECONDS = 0.25
+_PLAIN_NAME = re.compile(r"\w[\w@.:/+ -]{0,63}")
+_REACH = "A block stops only the guards that use this storage. Those in shadow mode refuse nothing."
+_AFTERWARDS = {
+    "approved": ", after which such a call needs a new approval",
+    "denied": ", after which the same call makes a new request",
+}
 
 
 def duration(text: str) -> float:
@@ -89,7 +97,8 @@ def status(policy: PolicyName, as_json: bool, **place: str | None) -> None:
         both = {"blocks": blocks, "approvals": approvals}
         click.echo(json.dumps(both, default=_as_json))
         return
-    for line in map(_describe_block, blocks) if blocks else ["Nobody is blocked."]:
+    _name_storage(policy, place["storage"])
+    for line in [*map(_describe_block, blocks), _REACH] if blocks else ["Nobody is blocked."]:
         echo(line)
     if not approvals:
         echo("The inbox is empty.")
@@ -114,7 +123,9 @@ def block(
     with _operating(policy, **place) as operator:
         operator.run(operator.guard.block(caller, seconds=seconds, reason=reason))
     how_long = "until that is lifted" if seconds is None else f"for {_span(seconds)}"
-    echo(f"Blocked {_who(caller)} {how_long}.")
+    _name_storage(policy, place["storage"])
+    echo(f"Blocked {who(caller)} {how_long}.")
+    echo(_REACH)
 
 
 @click.command()
@@ -126,10 +137,30 @@ def unblock(policy: PolicyName, caller: str | None, **place: str | None) -> None
     with _operating(policy, **place) as operator:
         was_blocked = operator.run(operator.guard.unblock(caller))
         others = operator.run(operator.guard.blocks())
-    echo(f"{'Lifted the' if was_blocked else 'There was no'} block on {_who(caller)}.")
+    echo(f"{'Lifted the' if was_blocked else 'There was no'} block on {who(caller)}.")
     for other in others:
-        if None in (caller, other.caller):
-            echo(_describe_block(other))
+        echo(_describe_block(other))
+        # It is not wrapped, so that it can be pasted.
+        click.echo(f"  To lift that block: {_unblock_command(policy, other.caller, place)}")
+
+
+def _name_storage(policy: PolicyName, given: str | None) -> None:
+    """The default storage has been named already, when it was found."""
+    if given is not None:
+        echo(printable(f"Using the storage {without_secrets([given])[0]}"), err=True)
+    elif policy.variable:
+        echo(printable(f"Using the storage of {policy}"), err=True)
+
+
+def _unblock_command(policy: PolicyName, caller: str | None, place: dict[str, str | None]) -> str:
+    """A caller may have chosen its own name, so an odd one is not offered for pasting."""
+    words = ["mcpguard", "unblock", str(policy)]
+    if caller is not None:
+        words.append(caller if _PLAIN_NAME.fullmatch(caller) else "CALLER")
+    for option, value in place.items():
+        if value is not None:
+            words += without_secrets([f"--{option}", value])
+    return printable(shlex.join(words))
 
 
 @click.command()
@@ -232,7 +263,8 @@ def _discard_typed_ahead() -> None:
 
 def _show(approval: Approval) -> None:
     """Only our own words start a line. What came from a model is indented, wrapped or not."""
-    echo(f"\nRequest {printable(approval.id)}: {approval.state} until {_local(approval.expires)}")
+    until = _local(approval.expires) + _AFTERWARDS.get(approval.state, "")
+    echo(f"\nRequest {printable(approval.id)}: {approval.state} until {until}")
     for line in [*str(approval).split("\n"), f"Rule: {approval.rule}"]:
         echo(f"  {line}", 6)
 
@@ -240,12 +272,7 @@ def _show(approval: Approval) -> None:
 def _describe_block(block: Block) -> str:
     until = "it is lifted" if block.until is None else _local(block.until)
     reason = "" if block.reason is None else f": {printable(block.reason)}"
-    return f"Blocked by the {block.by}: {_who(block.caller)}, until {until}{reason}"
-
-
-def _who(caller: str | None) -> str:
-    """A name is quoted, so that a caller cannot pass for everyone."""
-    return "everyone" if caller is None else printable(json.dumps(caller, ensure_ascii=False))
+    return f"Blocked by the {block.by}: {who(block.caller)}, until {until}{reason}"
 
 
 def _local(moment: datetime) -> str:

@@ -1,11 +1,14 @@
 """Writes lines for a person or for a pipe. Callers have made the text printable."""
 
+import json
 import sys
 import textwrap
 from shutil import get_terminal_size
 from typing import IO, Any
 
 import click
+
+from .._text import printable
 
 
 class Failure(click.ClickException):
@@ -24,3 +27,8 @@ def echo(text: str, indent: int = 4, *, err: bool = False) -> None:
     terminal = (sys.stderr if err else sys.stdout).isatty()
     for line in text.split("\n"):
         click.echo(wrapper.fill(line) if terminal else line, err=err)
+
+
+def who(caller: str | None) -> str:
+    """A name is quoted, so that a caller cannot pass for everyone."""
+    return "everyone" if caller is None else printable(json.dumps(caller, ensure_ascii=False))
