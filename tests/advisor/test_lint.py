@@ -54,6 +54,7 @@ def schema(**keywords):
         ),
         ({"vm_create": budget(increment_default=0)}, "unsafe_default", "raise the default cost"),
         ({"vm_*": LIMIT}, "dead_rule", "and 5 more"),
+        ({"vm_*": LIMIT}, "dead_rule", "`action: allow`"),
         ({"vm_stop": {"action": "deny", **LIMIT}}, "dead_rule", "never applies"),
         ({"vm_stop": rule("deny_if", ("args.mode", "eq", "Hard"))}, "dead_rule", '"soft", "hard"'),
         (

@@ -20,7 +20,7 @@ def rules_on_closed_tools(survey: Survey) -> Iterator[Finding]:
         if matched and not guarded and not meant:
             message = (
                 "this never applies, as all that it covers (<tools>) is hidden, denied or not "
-                "listed; allow what you mean to, or remove the rule"
+                "listed; give `action: allow` to what you mean to allow, or remove the rule"
             )
             yield finding("dead_rule", rule.where, message, matched)
 
