@@ -6,7 +6,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from ._text import PLAIN_PASSWORD, masked, printable
+from ._masking import PLAIN_PASSWORD, masked
+from ._text import printable
 
 Code = Literal[
     "allowed",

@@ -9,8 +9,9 @@ from .._conditions.facts import Location
 from .._conditions.uris import UriPatterns, may_restrict
 from .._engine.policy import Policy
 from .._engine.rule import is_pattern, matcher
+from .._masking import masked_uri
 from .._names import Item
-from .._text import masked_uri, printable
+from .._text import printable
 from .._values import Finding, PolicyError
 from .finding import finding
 

@@ -9,7 +9,8 @@ from click.core import ParameterSource
 
 from .._gateway.hosts.command_lines import absolute, doubtful_folders, own_program, without_secrets
 from .._gateway.target import Target
-from .._text import MASK, printable
+from .._masking import MASK
+from .._text import printable
 from .output import echo
 
 

@@ -18,7 +18,8 @@ from .._gateway.hosts import wrapping
 from .._gateway.hosts.command_lines import absolute, own_program, without_secrets
 from .._gateway.hosts.entry import Entry, EntryError
 from .._gateway.hosts.file import HostFile
-from .._text import MASK, printable, suggest
+from .._masking import MASK
+from .._text import printable, suggest
 from .gateway import gateway
 from .loading import PolicyName, or_failure, policy_argument
 from .options import guard_options

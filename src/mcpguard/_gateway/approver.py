@@ -10,8 +10,9 @@ import sys
 import anyio
 
 from .._engine.route import Question
+from .._masking import PLAIN_PASSWORD, masked
 from .._rules.approval import DirectApprover
-from .._text import PLAIN_PASSWORD, masked, printable
+from .._text import printable
 from .._values import Refuse
 from .transports.child import Child
 from .transports.interfaces import Say, Tasks

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from .._text import MASK, digest, printable
+from .._masking import MASK
+from .._text import digest, printable
 from .probe import Probe
 from .transports.child import Child
 from .transports.interfaces import Connect, Say, Unreachable

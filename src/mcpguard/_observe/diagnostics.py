@@ -17,7 +17,7 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict
 
-from .._text import masked
+from .._masking import masked
 from .spool import Spool, write_all
 
 _STDERR = 2

@@ -11,8 +11,9 @@ import sysconfig
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from ..._masking import MASK, holds_secret, masked, snake_case
 from ..._rules.redact.redactor import REDACTED, Redactor
-from ..._text import MASK, embedded_json, holds_secret, masked, snake_case
+from ..._text import embedded_json
 from ..target import GatewayError, secret_parts
 
 _ONLY_A_VARIABLE = re.compile(r"((Bearer|Basic|Token) )?\$\{[\w.-]+(:[\w.][\w.-]*)?\}", re.I)

@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 
 from dotenv import dotenv_values
 
-from ..._text import holds_secret, printable
+from ..._masking import holds_secret
+from ..._text import printable
 from ..target import Target, describe
 from .command_lines import secrets_in
 from .entry import Entry, EntryError, Gateway

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._conditions import parsing
-from ..._text import MASK
+from ..._masking import MASK
 from ..._values import PolicyError
 from .command_lines import masked_value, without_secrets
 from .entry import URL_KEYS, Entry, EntryError

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 
 import httpx2
 
-from ..._text import MASK
+from ..._masking import MASK
 from ..signin.tokens import Tokens
 from .headers import EVENT_STREAM
 from .http_client import client_for, explain

@@ -13,10 +13,11 @@ from ..._conditions.arguments import SCALARS
 from ..._engine.check import Check
 from ..._engine.rule import Services, stable_repr
 from ..._engine.steps import JudgeAgain
+from ..._masking import PLAIN_PASSWORD, masked
 from ..._names import Item
 from ..._refusal import Refusal
 from ..._stores.protocol import StorageDown, StorageFull
-from ..._text import PLAIN_PASSWORD, digest, masked
+from ..._text import digest
 from ..approval import RequireApproval, StoredApprover, declined, timed_out, unreachable
 from ..limits.waiting import stopwatch
 from .requests import Asked, InboxFull, Requests, Standing

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from ..._conditions.parsing import shown
 from ..._conditions.patterns import compile_native
-from ..._text import VALUE_KEYS, is_secret_name, names_of
+from ..._masking import VALUE_KEYS, is_secret_name, names_of
 from ..._values import PolicyError
 from ..results import Unreadable
 from . import colours, credentials, json_text, kubernetes, lookalikes
