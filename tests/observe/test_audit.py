@@ -156,7 +156,8 @@ async def test_the_file_follows_rotation(tmp_path):
     assert stat.S_IMODE((tmp_path / "log").stat().st_mode) == 0o600
 
 
-async def test_a_write_that_is_cut_short_spoils_no_later_line(tmp_path, caplog):
+async def test_a_write_that_is_cut_short_spoils_no_later_line(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # the limit would cut a .pyc short too
     guard, limits = Guard(audit=tmp_path / "log"), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (20, limits[1]))
     try:

@@ -1,8 +1,10 @@
 """`mcpguard approve` on a real pseudo-terminal, with a person played by the test."""
 
 import contextlib
+import functools
 import os
 import select
+import signal
 import subprocess
 
 from gateway.hosts import MCPGUARD, PATIENCE
@@ -32,7 +34,9 @@ def approving(*args, **options):
     keyboard, device = os.openpty()
     streams = {"stdin": device, "stdout": device, "stderr": device}
     command = [*MCPGUARD, "approve", *map(str, args)]
-    with subprocess.Popen(command, **streams, **options) as process:
+    # A job that a shell runs in the background ignores Ctrl-C, and so would its children.
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, preexec_fn=heed, **streams, **options) as process:
         try:
             terminal = Terminal(keyboard)
             terminal.process = process

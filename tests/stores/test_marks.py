@@ -7,7 +7,7 @@ from limits.aio.storage import RedisStorage
 
 from mcpguard._stores.memory import MemoryStore
 from mcpguard._stores.meters import ANY_SOURCE, MAX_SOURCES, Mark, Quota, Slots, Unmarked
-from mcpguard._stores.protocol import Charge, StorageFull
+from mcpguard._stores.protocol import Charge, Shortfall, StorageFull
 from stores.driver import SECOND, StoreDriver
 
 MINUTE = 60 * SECOND
@@ -55,7 +55,7 @@ async def test_unmarked_falls_short_on_a_young_source_that_is_not_known(driver, 
     await driver.spend(Mark("read", 10 * MINUTE))
     time.advance(59.999999)
     test = unmarked("fetch")
-    assert await driver.take(test) == (test, 0)
+    assert await driver.take(test) == Shortfall(test, 0)
     assert await driver.take(unmarked("read")) is None
     time.advance(0.000001)
     assert await driver.take(test) is None

@@ -6,7 +6,7 @@ import anyio
 
 from mcpguard._stores.memory import MemoryStore
 from mcpguard._stores.meters import Quota, Slots
-from mcpguard._stores.protocol import Charge
+from mcpguard._stores.protocol import Charge, Shortfall
 from stores.driver import SECOND, StoreDriver
 
 
@@ -17,7 +17,7 @@ async def test_so_many_are_taken_and_each_comes_back_once(driver):
     assert await driver.spend(Slots(3))
     await driver.give_back(first)
     charge = Charge("k", Slots(3), 1)
-    assert await driver.take(charge) == (charge, None)
+    assert await driver.take(charge) == Shortfall(charge, None)
 
 
 async def test_slots_and_limits_are_taken_all_or_none(driver, time):
@@ -27,7 +27,7 @@ async def test_slots_and_limits_are_taken_all_or_none(driver, time):
     first, second = call(), call()
     assert await driver.take(*first, spend=False) is None
     assert await driver.take(*first) is None
-    assert await driver.take(*second) == (second[0], None)
+    assert await driver.take(*second) == Shortfall(second[0], None)
     await driver.give_back(first[0])
     assert await driver.take(*second) is None
     assert (await driver.take(*call())).wait == 60 * SECOND  # the limit says more than the slot
