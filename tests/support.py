@@ -1,5 +1,8 @@
 """What tests of every part share."""
 
+import os
+import subprocess
+import sys
 from importlib.metadata import version
 from pathlib import Path
 
@@ -21,3 +24,10 @@ class Clock:
 
     def advance(self, seconds):
         self.now += seconds
+
+
+def modules_loaded_by(script):
+    """Run the script in a new process, without coverage, which loads modules of its own."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("COVERAGE_")}
+    command = [sys.executable, "-c", f"{script}\nimport sys; print(*sys.modules)"]
+    return set(subprocess.check_output(command, text=True, env=env).split())

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from importlib.util import resolve_name
 
-from support import ROOT
+from support import ROOT, modules_loaded_by
 
 PACKAGE = ROOT / "src/mcpguard"
 TOP_DOWN = """__init__ _cli _gateway _guard _verbs _advisor _adapters _files
@@ -50,7 +50,7 @@ def test_no_modules_import_each_other_in_a_circle():
 
 def test_the_basic_decorators_load_the_modules_that_the_contributors_page_lists():
     script = """
-import asyncio, sys, mcpguard
+import asyncio, mcpguard
 guard = mcpguard.Guard()
 
 @guard.deny_if("args.vmid", "eq", 105)
@@ -60,9 +60,8 @@ guard = mcpguard.Guard()
 async def stop(vmid: int): ...
 
 asyncio.run(stop(200, confirm=True))
-print(*sys.modules)
 """
-    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    loaded = modules_loaded_by(script)
     paths = [name.replace(".", "/") + ".py" for name in loaded if name.startswith("mcpguard.")]
     files = {path.removeprefix("mcpguard/") for path in paths if (ROOT / "src" / path).exists()}
     page = (ROOT / "docs/contributing.md").read_text()

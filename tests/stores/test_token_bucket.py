@@ -2,8 +2,6 @@
 
 import asyncio
 import gc
-import subprocess
-import sys
 import time
 import weakref
 
@@ -17,6 +15,7 @@ from limits.storage import storage_from_string
 
 from mcpguard import Guard, PolicyError, TokenBucket
 from stores.calls import admitted
+from support import modules_loaded_by
 
 
 @pytest.fixture
@@ -150,12 +149,12 @@ async def test_rate_limit_takes_an_item(clock):
 
 def test_a_guard_in_memory_loads_no_other_store():
     script = """
-import asyncio, sys, mcpguard
+import asyncio, mcpguard
 guard = mcpguard.Guard()
 guard.tools("a").rate_limit("1/day")
 asyncio.run(guard.authorize("a"))
-print(*sorted(m for m in sys.modules if m.startswith(("mcpguard._stores.", "redis", "sqlite"))))
 """
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    stores = "mcpguard._stores.", "redis", "sqlite"
+    loaded = sorted(name for name in modules_loaded_by(script) if name.startswith(stores))
     expected = "memory", "meters", "protocol", "token_bucket"
     assert loaded == [f"mcpguard._stores.{name}" for name in expected]
