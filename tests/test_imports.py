@@ -11,7 +11,8 @@ from support import ROOT, modules_loaded_by
 
 PACKAGE = ROOT / "src/mcpguard"
 TOP_DOWN = """__init__ _cli _gateway _guard _verbs _advisor _adapters _files
-    _rules _engine _stores _observe _conditions _refusal _names _values _masking _text""".split()  # noqa: SIM905
+    _rules _engine _stores _observe _secrets _conditions _refusal _names _values _masking
+    _text""".split()  # noqa: SIM905
 HOSTS = ("mcp", "fastmcp", "agents", "pydantic_ai", "langchain", "langgraph", "google", "claude")
 
 

@@ -62,6 +62,14 @@ class Refusal(Exception):
         return f"{message} Its text begins:\n{self.excerpt}" if self.excerpt else message
 
 
+class Unreadable(Refusal):
+    """A part of a result cannot be read, so no rule can judge it. Unless a step catches this, the
+    result is withheld. The message quotes none of it."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__("result_withheld", f"Its result cannot be read: {problem}")
+
+
 def unavailable(rule: str | None = None, kind: str = "tool") -> Refusal:
     """Refuse a hidden, unlisted or unknown tool, in words that do not tell which it is."""
     return Refusal("denied", f"No such {kind} is available", rule)

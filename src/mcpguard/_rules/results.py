@@ -15,7 +15,7 @@ import pydantic_core
 from .._conditions.arguments import SCALARS
 from .._engine.check import Ending
 from .._observe.audit import error_flag
-from .._refusal import Refusal
+from .._refusal import Unreadable
 from .._values import Result
 
 Fields = dict[str, Any]
@@ -38,14 +38,6 @@ _RESULTS = ("CallToolResult", "ToolResult", "InputRequiredResult")
 _UNFINISHED = ("InputRequiredResult", "InputRequiredToolResult", "CreateTaskResult")
 _MEDIA = ("Image", "Audio", "File", "ImageContent", "AudioContent", "BlobResourceContents")
 _BLOCKS = ("TextContent", "ImageContent", "AudioContent", "EmbeddedResource", "ResourceLink")
-
-
-class Unreadable(Refusal):
-    """A part of a result cannot be read, so no rule can judge it. Unless a step catches this, the
-    result is withheld. The message quotes none of it."""
-
-    def __init__(self, problem: str) -> None:
-        super().__init__("result_withheld", f"Its result cannot be read: {problem}")
 
 
 class Parts(NamedTuple):

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from ..._masking import MASK, holds_secret, masked, snake_case
-from ..._rules.redact.redactor import REDACTED, Redactor
+from ..._secrets.redactor import REDACTED, Redactor
 from ..._text import embedded_json
 from ..target import GatewayError, secret_parts
 

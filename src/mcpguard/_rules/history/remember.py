@@ -22,10 +22,11 @@ from ..._engine.rule import Context, Rule
 from ..._engine.steps import Stage, Step
 from ..._names import Name
 from ..._observe.log import log
+from ..._refusal import Unreadable
 from ..._stores.meters import Mark
 from ..._stores.protocol import Charge, StorageDown, StorageFull, settled
 from ..._values import PolicyError
-from ..results import Unreadable, has_completed, parts_in, result_in
+from ..results import has_completed, parts_in, result_in
 from .marks import MAX_VALUES, Ages, Author, MarkKeys, mark_by, read_author, stand_in_by
 
 

@@ -6,10 +6,11 @@ from collections.abc import Awaitable
 from ..._conditions.facts import Location
 from ..._engine.check import Check, End, Ending, EndStep
 from ..._engine.steps import Stage, Step
+from ..._refusal import Unreadable
 from ..._stores.protocol import Charge, Store
 from ..._values import DECISION_KEY, PolicyViolation
 from ..concurrency import DetachedTask
-from ..results import Unreadable, causes_of, fields_of, is_a, is_time_out
+from ..results import causes_of, fields_of, is_a, is_time_out
 from .counts import Label, labels_on
 
 

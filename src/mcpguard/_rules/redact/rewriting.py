@@ -13,11 +13,11 @@ from typing import Any
 import pydantic
 
 from ..._conditions.arguments import SCALARS
+from ..._refusal import Unreadable
 from ..results import (
     BLOCK_TYPES,
     WIRE_NAMES,
     Fields,
-    Unreadable,
     as_json,
     attributes,
     blocks_in,

@@ -10,10 +10,10 @@ from ..._conditions.paths import cached_by_schema
 from ..._engine.check import Check, End, Ending
 from ..._engine.rule import Context, Rule
 from ..._engine.steps import Step, step_on_result
-from ..._refusal import Refusal
+from ..._refusal import Refusal, Unreadable
+from ..._secrets.redactor import Redactor
 from ..._values import PolicyError
-from ..results import Unreadable, as_json, fields_of
-from .redactor import Redactor
+from ..results import as_json, fields_of
 from .rewriting import rewrite_error, rewritten
 
 

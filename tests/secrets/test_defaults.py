@@ -11,7 +11,7 @@ import re
 import pytest
 
 from mcpguard import Call
-from mcpguard._rules.redact.redactor import Redactor
+from mcpguard._secrets.redactor import Redactor
 
 R = "[redacted]"
 DEFAULTS = Redactor()

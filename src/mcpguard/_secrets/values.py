@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..._conditions.patterns import compile_native
-from ..._masking import is_secret_name
+from .._conditions.patterns import compile_native
+from .._masking import is_secret_name
 from . import json_text, lookalikes
 from .lines import LINE_NUMBER, line_before, lines_under
 from .names import NEAR, VALUE_KEY, Name

@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ..._conditions.patterns import Search, compile_native
-from ..._masking import SECRET_NAME_ENDING, VALUE_KEYS, is_secret_name
+from .._conditions.patterns import Search, compile_native
+from .._masking import SECRET_NAME_ENDING, VALUE_KEYS, is_secret_name
 from . import json_text, lookalikes
 
 NEAR = 256

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from mcpguard._rules import redact
-from mcpguard._rules.redact.redactor import Redactor
-from mcpguard._rules.results import Unreadable
+from mcpguard import _secrets
+from mcpguard._refusal import Unreadable
+from mcpguard._secrets.redactor import Redactor
 from policies import error_of, nested
 
 R = "[redacted]"
@@ -168,7 +168,7 @@ def test_what_cannot_work_is_an_error(options, words):
 
 def test_no_pattern_repeats_a_group_possessively():
     """Before 3.11.5, as on Debian 12, Python misreads `(?:ab)*+`. Write `(?>(?:ab)*)`."""
-    for file in Path(redact.__file__).parent.glob("*.py"):
+    for file in Path(_secrets.__file__).parent.glob("*.py"):
         assert re.findall(r".*[^\\]\)(?:[*+?]|\{[\d,]+\})\+", file.read_text()) == []
 
 

@@ -6,9 +6,9 @@ import re
 import pytest
 
 from mcpguard._conditions.patterns import compile_pattern
-from mcpguard._rules.redact.redactor import Redactor
-from mcpguard._rules.redact.spans import Pattern
-from mcpguard._rules.results import Unreadable
+from mcpguard._refusal import Unreadable
+from mcpguard._secrets.redactor import Redactor
+from mcpguard._secrets.spans import Pattern
 
 
 def matches(pattern, text):

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from ..._conditions.patterns import compile_native
-from ..._masking import URL_USER
+from .._conditions.patterns import compile_native
+from .._masking import URL_USER
 from .lookalikes import is_placeholder
 from .spans import Pattern, Span
 

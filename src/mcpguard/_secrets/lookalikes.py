@@ -5,7 +5,7 @@ It sees a name and a value, and knows nothing of the text around them.
 
 import re
 
-from ..._masking import is_secret_name, snake_case
+from .._masking import is_secret_name, snake_case
 
 _PLACEHOLDER = re.compile(
     r"""

@@ -16,10 +16,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from ..._conditions.dialect import Disputed, rewrite, tokens
-from ..._conditions.patterns import compile_native
-from ..._text import has_lone_surrogate
-from ..._values import PolicyError
+from .._conditions.dialect import Disputed, rewrite, tokens
+from .._conditions.patterns import compile_native
+from .._text import has_lone_surrogate
+from .._values import PolicyError
 
 _ANCHOR = re.compile(r"[$^]|\\[AzbB].*")
 _FLAGS = re.compile(r"\(\?([a-zA-Z]*)(?:-([a-zA-Z]*))?([:)])")

@@ -12,11 +12,11 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..._conditions.parsing import shown
-from ..._conditions.patterns import compile_native
-from ..._masking import VALUE_KEYS, is_secret_name, names_of
-from ..._values import PolicyError
-from ..results import Unreadable
+from .._conditions.parsing import shown
+from .._conditions.patterns import compile_native
+from .._masking import VALUE_KEYS, is_secret_name, names_of
+from .._refusal import Unreadable
+from .._values import PolicyError
 from . import colours, credentials, json_text, kubernetes, lookalikes
 from .json_text import Scalar, Stretch
 from .names import Names, is_flag, is_pair
