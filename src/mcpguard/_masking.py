@@ -45,12 +45,35 @@ _LABELS = ("name", "Name", "key", "Key", "ParameterKey")
 VALUE_KEYS = ("value", "Value", "ParameterValue")
 """The keys whose value is named by a label beside it, as in `{"name": "TOKEN", "value": "x"}`."""
 
-URL_USER = r"://[^\s:/?#\\]*:(?!\d*[?#\\])"
+TOKEN_FORMS = (
+    r"eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{2,}\.[A-Za-z0-9_-]*"  # JSON Web Token
+    r"|(?:AKIA|ASIA)[A-Z0-9]{16}\b"  # AWS
+    r"|gh[opsur]_[A-Za-z0-9]{36,}|github_pat_[A-Za-z0-9_]{22,}"
+    r"|glpat-[A-Za-z0-9_-]{20,}"  # GitLab
+    r"|(?:xox[abeprs]|xapp)-[0-9][A-Za-z0-9-]{9,}"  # Slack
+    r"|sk-(?:(?:ant|proj|svcacct|admin|or)-[A-Za-z0-9_-]{20,}|[A-Za-z0-9]{20,})"  # model vendors
+    r"|[rs]k_(?:live|test)_[A-Za-z0-9]{16,}|whsec_[A-Za-z0-9+/]{32,}=*"  # Stripe
+    r"|AIza[A-Za-z0-9_-]{35,}|ya29\.[A-Za-z0-9_-]{20,}"  # Google
+    r"|(?:npm|hf)_[A-Za-z0-9]{34,}|pypi-AgE[A-Za-z0-9_-]{50,}"
+)
+"""The well-known tokens, which can be told by how they start."""
+TOKEN_AS_USER = r"(?<=://)(?=[a-zA-Z]*+\d)[a-zA-Z0-9]{32,}+(?=(?::x-oauth-basic|:)?@)"
+# A person must see where a call goes. So a token is masked only as a whole word or as a URL's user,
+# and only if its last part is longer than that of a host's name can be.
+_LONE_TOKEN = (
+    rf"""(?a)(?<![^\s"'=:])(?>{TOKEN_FORMS})(?![^\s"',;&])(?<=[^.]{{20}})"""
+    rf"|(?<=://)(?>{TOKEN_FORMS})(?=(?::x-oauth-basic|:)?@)|{TOKEN_AS_USER}"
+)
+# A whole value that is one variable, option or header, in which nothing is a command or a path.
+# A space must follow a colon, or `secret:prod` might be what the call acts on.
+_SETTING = r"(?ai)([\w.-]{1,256}+)(?:=|: )((?:basic|bearer|token) [\w.~+/=-]++|[\w.~+=-]++)"
+
+_URL_USER = r"://[^\s:/?#\\]*:(?!\d*[?#\\])"
 """What comes before a URL's password. A host and port, with an `@` in the query, do not match."""
-_ANY_PASSWORD = rf"({URL_USER})[^\s/]+@"
-PLAIN_PASSWORD = rf"""({URL_USER})[^\s/?#\\'"`;&|(){{}}<>$]+@"""
+_ANY_PASSWORD = rf"({_URL_USER})[^\s/]+@"
+PLAIN_PASSWORD = rf"""({_URL_USER})[^\s/?#\\'"`;&|(){{}}<>$]+@"""
 """A password in which a shell can read no command. A mask must not hide what a person approves."""
-_WHOLE_URL = rf"(?=\S*+\Z)([\w+.:-]{{1,40}}{URL_USER})([^@/\\]+(?:@[^@/\\?#]*)*)@.*"
+_WHOLE_URL = rf"(?=\S*+\Z)([\w+.:-]{{1,40}}{_URL_USER})([^@/\\]+(?:@[^@/\\?#]*)*)@.*"
 _SIGNATURE = r"(?:\A|_)(?:sig|signature)\Z"
 # In a longer command line, `&NAME=value` can set a variable that the rest of the line runs.
 _PLAIN_URI = r"""[^\s\\'"`;|(){}<>$]*+\s*+"""
@@ -83,7 +106,8 @@ def masked(value: Any, in_url: str = _ANY_PASSWORD, depth: int = 64) -> Any:
 
 
 def masked_uri(text: str, in_url: str = _ANY_PASSWORD) -> str:
-    """A URI, or a text that holds some, without passwords and secrets in queries and fragments."""
+    """A URI, or a text that holds some, without passwords, tokens and the secrets in queries."""
+    text = re.sub(_LONE_TOKEN, MASK, text)
     if "@" in text:
         text = _masked_passwords(text, in_url)
     return _masked_queries(text, for_approver=in_url == PLAIN_PASSWORD) if "=" in text else text
@@ -128,6 +152,8 @@ def _masked_text(text: str, in_url: str, depth: int) -> str:
     inner = embedded_json(text)
     if inner is not None and (safe := masked(inner, in_url, depth)) != inner:
         return json.dumps(safe, ensure_ascii=False)
+    if (setting := re.fullmatch(_SETTING, text)) and is_secret_name(setting[1]):
+        return text[: setting.start(2)] + MASK
     return masked_uri(text, in_url)
 
 

@@ -12,6 +12,8 @@ from mcpguard import Call
 from mcpguard._text import digest
 from policies import nested
 
+TOKEN = "ghp_" + "a1" * 18
+
 
 @pytest.mark.parametrize(
     ("arguments", "shown"),
@@ -32,6 +34,12 @@ from policies import nested
             {"a": "x://h?q=1&api_key=a%2Bb#sig=c"},
             '{"a": "x://h?q=1&api_key=[masked]#sig=[masked]"}',
         ),
+        ({"a": ["Authorization: Bearer a/b"]}, '{"a": ["Authorization: [masked]"]}'),
+        ({"a": ["DB_PASS=x", "--token=x"]}, '{"a": ["DB_PASS=[masked]", "--token=[masked]"]}'),
+        ({"pat": TOKEN}, '{"pat": "[masked]"}'),
+        ({"a": f"curl -H 'X: token {TOKEN}' h"}, """{"a": "curl -H 'X: token [masked]' h"}"""),
+        ({"a": f"git clone https://{TOKEN}@h/a"}, '{"a": "git clone https://[masked]@h/a"}'),
+        ({"a": f"https://{'a1' * 20}@h/a"}, '{"a": "https://[masked]@h/a"}'),
         # A mask hides nothing that the person must know.
         ({"a": "x://h?token=a&reboot"}, '{"a": "x://h?token=[masked]&reboot"}'),
         *[
@@ -44,6 +52,14 @@ from policies import nested
                 "file:///tmp/a?token=/../../etc/passwd",
                 "file:///tmp/a?token=%2F..%2Fetc",
                 "x://h?key=customers&code=reboot",
+                "DB_PASSWORD=x reboot",
+                "credential.helper=reboot",
+                "SSH_KEY=/root/.ssh/id_rsa",
+                "secret:prod",
+                "kubectl delete namespace Bearer production-database-primary-1",
+                "curl eyJaaaaaaaa.eyJaaaaaaaaaaaaaaaaaaaa.com",
+                f"https://{TOKEN}.example.com/{TOKEN}/a",
+                f"{TOKEN}@example.com",
             )
         ],
         ({"a": "https://bad:443?q#@good/"}, '{"a": "https://bad:443?q#@good/"}'),

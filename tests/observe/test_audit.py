@@ -104,6 +104,12 @@ async def test_only_the_chosen_values_are_logged(path, logged):
         ({"config": '{"cipassword": "hunter2"}'}, "args.config"),
         ({"url": "redis://me:hunter2@db/0"}, "args.*"),
         ({"env": [{"name": "TOKEN", "value": "hunter2"}]}, "args.env.*.value"),
+        ({"command": "DB_PASSWORD=hunter2 psql; mysql -phunter2"}, "args.command"),
+        ({"command": "curl -H 'Authorization: Basic hunter2' -u me:hunter2 a"}, "args"),
+        ({"words": ["login", "--password", "hunter2"]}, "args.words.*"),
+        ({"content": "db:\n  password: hunter2\n"}, "args.content"),
+        ({"note": "Use ghp_hunter2" + "a" * 30 + "."}, "args.note"),
+        ({"url": "postgres://me:12#hunter2@db"}, "args.url"),
     ],
 )
 async def test_secrets_are_masked_even_where_they_are_chosen(arguments, path):
@@ -115,6 +121,16 @@ async def test_secrets_are_masked_even_where_they_are_chosen(arguments, path):
 async def test_a_secret_number_is_masked(arguments):
     name = next(iter(arguments))
     assert (await event_for(arguments, f"args.{name}"))["arguments"] == {name: "[masked]"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["db_pwd=x " * 3_000, "-----BEGIN RSA " + "PRIVATE KEY-----\n"],
+    ids=["too long with its masks", "a piece of a key"],
+)
+async def test_a_value_that_cannot_be_masked_is_left_out_and_the_rest_is_logged(text):
+    event = await event_for({"text": text, "vm": "web"}, "args")
+    assert (event["arguments"], event["truncated"]) == ({"vm": "web"}, True)
 
 
 async def test_arguments_past_the_limits_are_not_logged():

@@ -4,25 +4,15 @@ import re
 from collections.abc import Iterator
 
 from .._conditions.patterns import compile_native
-from .._masking import URL_USER
+from .._masking import TOKEN_AS_USER, TOKEN_FORMS
 from .lookalikes import is_placeholder
 from .spans import Pattern, Span
 
-_TOKEN_FORMS = (
-    r"eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{2,}\.[A-Za-z0-9_-]*",  # JSON Web Token
-    r"[Bb]earer [A-Za-z0-9._~+/-]{19,}[A-Za-z0-9_~+/-]=*",
-    r"(?:AKIA|ASIA)[A-Z0-9]{16}(?-u:\b)",  # AWS
-    r"gh[opsur]_[A-Za-z0-9]{36,}|github_pat_[A-Za-z0-9_]{22,}",
-    r"glpat-[A-Za-z0-9_-]{20,}",  # GitLab
-    r"(?:xox[abeprs]|xapp)-[0-9][A-Za-z0-9-]{9,}",  # Slack
-    r"sk-(?:(?:ant|proj|svcacct|admin|or)-[A-Za-z0-9_-]{20,}|[A-Za-z0-9]{20,})",  # model vendors
-    r"[rs]k_(?:live|test)_[A-Za-z0-9]{16,}|whsec_[A-Za-z0-9+/]{32,}=*",  # Stripe
-    r"AIza[A-Za-z0-9_-]{35,}|ya29\.[A-Za-z0-9_-]{20,}",  # Google
-    r"(?:npm|hf)_[A-Za-z0-9]{34,}|pypi-AgE[A-Za-z0-9_-]{50,}",
-)
+_BEARER = r"[Bb]earer [A-Za-z0-9._~+/-]{19,}[A-Za-z0-9_~+/-]=*"
+_TOKEN_FORMS = TOKEN_FORMS.replace(r"\b", r"(?-u:\b)")
 # A colour code or a URL's escape ends in a letter or digit, so no word starts after it.
 _ESCAPE = r"\x1b?\[[0-9;]*[mK]|%[0-9A-Fa-f]{2}"
-_TOKEN = Pattern(rf"(?:(?-u:\b)|{_ESCAPE})(?:{'|'.join(_TOKEN_FORMS)})")
+_TOKEN = Pattern(rf"(?:(?-u:\b)|{_ESCAPE})(?:{_BEARER}|{_TOKEN_FORMS})")
 _LEADING_ESCAPE = re.compile(_ESCAPE)
 _BEARER_IN_PROSE = re.compile(
     r"[Bb]earer (?>(?:(?:[A-Z]?[a-z]{1,20}+|[A-Z]{1,20}+)(?:[-/._]|\Z))+)"
@@ -30,11 +20,12 @@ _BEARER_IN_PROSE = re.compile(
 
 _URL_PASSWORD = re.compile(
     rf"""
-    {URL_USER} (?P<password>
+    ://[^\s:/?\#\\]*: (?! \d*+ (?: \\ | [?\#][\w.-]++= ) )   # not a port, and then a query
+    (?P<password>
         [^\s/"`<>@]*+ (?>(?: @ [^\s/"'`<>@?,;]*+ (?=@) )*)
         | (?!\d*+/) [\w+/=]{{1,128}}+   # Base64, whose slashes should have been escaped
     ) @ (?=[\w\[$%{{/])
-    | :// (?P<token> (?=[a-zA-Z]*+\d) [a-zA-Z0-9]{{32,}}+ ) (?: :x-oauth-basic | : )? @
+    | (?P<token> {TOKEN_AS_USER} )
     """,
     re.VERBOSE,
 )
@@ -47,6 +38,8 @@ _LOGIN = re.compile(
     | \blogin[ ][\w.@-]{1,64}\s{1,16}password[ ] (\S{1,512}+) (?=[ \t\r]*+(?:\n|\Z))  # .netrc
     | \b(?:PASSWORD|IDENTIFIED[ ]BY)[ ]' ((?>(?:[^'\n]|''){1,512})) '  # SQL
     | (?m:^)(?:requirepass|masterauth)[ ] (\S++)  # Redis
+    | (?m:^) [\w.*-]++ : (?:\*|\d?543\d|6432) : (?>(?:[A-Za-z_*][\w.@-]*+:){2}) (\S++)  # .pgpass
+    | (?: slack\.com/services/T\w++/B\w++ | discord(?:app)?\.com/api/webhooks/\d++ ) / ([\w-]{20,}+)
     | (?<![\w.-]) [\w.-]{1,64}+ :(?!//) ([^\s"'`]{1,256}?) @(?:tcp[46]?|unix)\(  # a DSN in Go
     | \b(?: (?:mysql|mariadb)[\w-]{0,16}+ (?=[ ]) [^\n|;&]{0,256}? [ ]-p
             (?! \d++:\d | (?:rint0?|erm|rune|ath)\b )  # options of docker and of find
@@ -62,6 +55,7 @@ _LOGIN_SIGN = (
     r"curl.* (?:-u|--user) \S+:|login \S+\s+password "
     r"|(?:PASSWORD|IDENTIFIED BY) '|requirepass |masterauth |@(?:tcp[46]?|unix)\("
     r"|(?:mysql|mariadb|sshpass|(?:docker|podman) login).* -p|redis-cli.* -a "
+    r"|:(?:\*|[0-9]?543[0-9]|6432):[A-Za-z_*]|slack\.com/services/|/api/webhooks/"
 )
 _has_login_sign = compile_native(_LOGIN_SIGN)
 
