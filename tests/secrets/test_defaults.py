@@ -141,6 +141,18 @@ RECORDS = [
     '{"data": {"a": "«eA==»"}, "kind": "Secret", "metadata": {"name": "db"}}',
     "user:\n  client-key-data: «LS0tLS1C»\n  token: «abc.def»",
 ]
+TABLES = [
+    "user,password,host\nann,«x»,db\nbob,«y z»,db\ncy,,db\n\nDone, and, so on",
+    'id;"API key"\r\n1;"«a;""b»"\r\n2\t;«y»\r\n',
+    'note,password\n"two\nlines",«x»\ntoo,many,cells\nc,«y»',
+    ",user,password\n0,ann,«x»",
+    "id\tpassword_hash\tname\n1\t«$2b$12$abc»\tAnn Lee",
+    "     1\tuser,token\n     2\tann,«a1b2c3d4»",
+    "id|password\n1|«x»",
+    "| User | **Password** |\n|:--|---|\n| a \\| b | «x» |\n| bob | - |\n\n| a | b |",
+    " id | password \n----+----------\n  1 | «x»\n  2 | NULL\n(2 rows)",
+    "+----+--------+\n| id | secret |\n+----+--------+\n|  1 | «x»      |\n+----+--------+\n1 row",
+]
 KEYS = [
     f"a\n«{BEGIN}\n{ONE}\n{TWO}\n{LAST}\n{END}»\nb",
     f"«{BEGIN}\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,00\n\n{ONE}\n{LAST}\n{END}»\n",
@@ -192,6 +204,12 @@ HARMLESS = [
     "postgres://app:${PASSWORD}@db https://example.com:8080/@ann git@example.com:a/b.git",
     "postgres://db:5432?user=ann@corp https://example.com:8080#to=ann@corp",
     "root:*:19000:0:99999:7:::\nann:x:1000:1000:Ann:/home/ann:/bin/sh\nfe80:5432:0:0:0:0:0:1",
+    "| Name | Type |\n|---|---|\n| password | str |\n| user | str |",
+    "| Token | Meaning |\n|---|---|\n| plus | Adds |",
+    "connect(\n    user, password, host,\n    port, name, mode,\n)",
+    "user,password,\nport,name,",
+    "| Type | Condition to pass |\n|---|---|\n| text | Exact match |",
+    "token | None\nname | None",
     '<input type="password" name="password" accesskey="p">',
     "arn:aws:secretsmanager:eu-west-1:1:secret:prod-db-a1B2c3",
     "The password is wrong. Reset your password: it takes a minute.",
@@ -211,11 +229,14 @@ HARMLESS = [
 ]
 
 
+ROWS = SETTINGS + CODE + COMMANDS + RECORDS + TABLES + HARMLESS
+
+
 def plain_and_redacted(marked):
     return re.sub("[«»]", "", marked), re.sub("«[^»]*»", R, marked)
 
 
-@pytest.mark.parametrize("marked", SETTINGS + CODE + COMMANDS + RECORDS + KEYS + HARMLESS)
+@pytest.mark.parametrize("marked", ROWS + KEYS)
 def test_the_secret_is_replaced_and_nothing_else(marked):
     text, expected = plain_and_redacted(marked)
     assert DEFAULTS.text(text) == expected
@@ -252,6 +273,7 @@ def test_a_secret_is_found_wherever_it_lies_in_a_long_text():
         "Person(ssn='«x»', age=1) Person(ssn=«None», age=1) Person(ssn=«[1, 2]»)",
         "?ssn=«x»&age=1 --ssn «x» user.ssn = «x»",
         "<ssn>«x»</ssn> {name: ssn, value: «x»}",
+        "name,SSN,Date of birth,password\nAnn,«078-05-1120»,«1 May 1990»,x",
         "Date of birth: «1 May 1990»\nssn2: x\nmy_ssn: x\npassword: x",
     ],
 )
@@ -279,7 +301,7 @@ def test_the_model_and_the_approver_are_kept_from_the_same_names(name):
 @pytest.mark.parametrize("seed", range(4))
 def test_json_stays_valid_whatever_its_strings_hold(seed):
     chance = random.Random(seed)
-    rows = [re.sub("[«»]", "", row) for row in SETTINGS + CODE + COMMANDS + RECORDS + HARMLESS]
+    rows = [re.sub("[«»]", "", row) for row in ROWS]
     # A scrap that ends where a private key starts is withheld, as a piece of that key.
     rows = [row for row in rows if "PRIVATE KEY" not in row]
 
@@ -298,7 +320,8 @@ def test_a_long_run_of_beginnings_finishes(piece):
 
 
 @pytest.mark.parametrize(
-    "piece", ['"password":{"a":', "<password><![CDATA[", '<pin a="', " " * 300 + "password:\n"]
+    "piece",
+    ['"password":{"a":', "<password><![CDATA[", '<pin a="', 'a,pin\n"', " " * 300 + "password:\n"],
 )
 def test_a_long_run_of_values_that_never_end_finishes(piece):
     assert len(DEFAULTS.text(piece * 5000)) > 5000

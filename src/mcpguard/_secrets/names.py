@@ -26,6 +26,10 @@ _NAME_SIGNS = (
     r"""(?:["']--|[(\[]\s*["'])[a-z0-9_-]*{}["'],\s*["']""",
 )
 _LABEL_SIGN = r"""(?:name|key)["']? ?[:=] *["']?[a-z0-9_./-]*{}(?:[^a-z0-9_]|$)"""
+_HEADING_SIGNS = (
+    r"""{}(?:"?[,;\t]"?[a-z_]|[*`]* *\|)""",
+    r"""(?:[,;\t]"?|\| *)(?:[a-z0-9_]+[ .-]?)*{}"? *\r?\n""",
+)
 _ESCAPED_KEY_SIGN = r"""\\[u/][^"\n]*"[ \t\r\n]*:"""
 
 # A quoted name is tried at every quote, since a stray one would make the others pair up wrongly.
@@ -75,23 +79,26 @@ class Names:
         ending = f"(?:{'|'.join([*endings, SECRET_NAME_ENDING] if defaults else endings)})"
         name_sign = f"(?i:{'|'.join(sign.format(ending) for sign in _NAME_SIGNS)})"
         label_sign = f"(?i:{_LABEL_SIGN.format(ending)})"
-        self.signs = [name_sign, label_sign] if spellings or defaults else []
+        heading_sign = f"(?i:{'|'.join(sign.format(ending) for sign in _HEADING_SIGNS)})"
+        self.signs = [name_sign, label_sign, heading_sign] if spellings or defaults else []
         """Patterns in native syntax. A text that matches none of them has none of the names."""
         self._has_name = compile_native(f"{name_sign}|{_ESCAPED_KEY_SIGN}")
         self._has_label = compile_native(label_sign)
+        self.has_heading = compile_native(heading_sign)
+        """Whether one of the names may head a column in a text."""
 
     def is_listed(self, name: str) -> bool:
         """Whether the policy lists this name, so that its value is a secret whatever it is."""
         return name.casefold() in self._keys
+
+    def is_wanted(self, name: str) -> bool:
+        return self.is_listed(name) or (self._defaults and is_secret_name(name))
 
     def find(self, text: str) -> list[Name]:
         """Each of the names in the text, in order."""
         if not self.signs:
             return []
         return sorted([*self._written(text), *self._labelled(text)], key=lambda name: name.start)
-
-    def _is_wanted(self, name: str) -> bool:
-        return self.is_listed(name) or (self._defaults and is_secret_name(name))
 
     def _written(self, text: str) -> Iterator[Name]:
         for match in _matches_near(self._has_name, _NAME, text):
@@ -103,7 +110,7 @@ class Names:
             sign, end = match[separator].replace("\t", " "), match.end(separator)
             if sign == "," and not _comes_before_its_value(name, text, start, end):
                 continue
-            if self._is_wanted(name.removeprefix("--")):
+            if self.is_wanted(name.removeprefix("--")):
                 yield Name(name.removeprefix("--"), start, match["quote"] or "", sign, end)
 
     def _unquoted_name(self, text: str, word: re.Match[str]) -> tuple[str, int]:
@@ -118,7 +125,7 @@ class Names:
     def _labelled(self, text: str) -> Iterator[Name]:
         """The `value` of each entry such as `{name: DB_PASSWORD, value: x}`, under its label."""
         for label in _matches_near(self._has_label, _LABEL, text):
-            if self._is_wanted(label[1]) and (key := _value_key_beside(label)):
+            if self.is_wanted(label[1]) and (key := _value_key_beside(label)):
                 yield Name(label[1], key.start(), key[1], key[2], key.end())
 
 

@@ -17,7 +17,7 @@ from .._conditions.patterns import compile_native
 from .._masking import VALUE_KEYS, is_secret_name, names_of
 from .._refusal import Unreadable
 from .._values import PolicyError
-from . import colours, credentials, json_text, kubernetes, lookalikes
+from . import colours, credentials, json_text, kubernetes, lookalikes, tables
 from .json_text import Scalar, Stretch
 from .names import Names, is_flag, is_pair
 from .spans import Pattern, Span, TooIntricate, searchable
@@ -195,6 +195,7 @@ class Redactor:
                 for secret in Value(text, name, self._names.is_listed(name.text)).secrets():
                     heapq.heappush(ahead, secret)
                     yield secret
+        yield from tables.find(text, self._names)
         if self._defaults:
             yield from kubernetes.find(text, is_in_string)
 
