@@ -79,7 +79,7 @@ _COOKIES = re.compile(r"""[\w.-]++=(?![$%<{*])[^\s;"'`\\]++(?>(?:; ?[\w.-]++=[^\
 _LINE_START = re.compile(
     rf"[ \t]*+(?:{LINE_NUMBER}[ \t]*+)?(?:[-+#<>*;][ \t]*+)?(?:- )?(?:export |ENV |set )?"
 )
-_BEFORE_AN_OPERAND = re.compile(r"(?:\?|[=!]=|\bcase|\bin|\bif)\s*+\Z")
+_BEFORE_AN_OPERAND = re.compile(r"(?:\?|[=!]=|\) ->|\bcase|\bin|\bif)\s*+\Z")
 _CODE_AFTER_A_STRING = re.compile(r"[\s),;\]}+%]|\.[a-z$ ]|\Z")
 _VARIABLE = re.compile(r"[-!&*@$]*+[A-Za-z_]\w*+(?>(?:(?:\??\.|::|->)[A-Za-z_]\w*+)*)")
 _START_OF_CODE = re.compile(r"""[(\[{<`/!~&*]|[a-zA-Z]{1,2}["']|[\w.:>$?-]++[(\[<]""")
@@ -89,7 +89,8 @@ _MARK_OF_CODE = re.compile(r"""["'`]|[)\]]\.[A-Za-z_]|[(\[{,;:)\]}>/]\Z""")
 _TYPE_OR_ATTRIBUTE = re.compile(
     r"""
     str|string|String|bytes|int|bool|boolean|number|float|dict|list|object|any|Any|unknown|Text
-    | [A-Z]\w*(?:Str|Bytes|Types?|Field) | (?:self|this|cls|os|process|args|settings|config)\..*
+    | None|True|False | [A-Z]\w*(?:Str|Bytes|Types?|Field)
+    | (?:self|this|cls|os|process|args|settings|config)\..*
     """,
     re.VERBOSE,
 )
@@ -402,14 +403,14 @@ class Value:
             return True
         if _START_OF_CODE.match(value):  # so does a password such as `k9(Zq!x`
             return not (is_random and ends_line) or _MARK_OF_CODE.search(value) is not None
+        if "." in bare and _VARIABLE.fullmatch(bare) and is_secret_name(bare):
+            return True  # as in `user.password`
         is_argument = bare != value or self._text.startswith((",", ")"), end)
         is_field = self._is_tight and not ends_line and self._text[end] in " \"'"
         if is_field or (self._is_environment and not is_argument):
             return False
         if not _VARIABLE.fullmatch(bare):
             return not is_random and self._is_amid_code()
-        if "." in bare and is_secret_name(bare):  # as in `user.password`
-            return True
         if is_secret_name(bare) or not bare.isalnum():
             return is_argument or self._is_amid_code()
         return (bare.isalpha() or not is_random) and self._is_amid_code()
