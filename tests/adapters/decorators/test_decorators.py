@@ -11,6 +11,7 @@ import gc
 import inspect
 import json
 import pickle
+import textwrap
 import threading
 import types
 import weakref
@@ -219,14 +220,38 @@ async def test_a_decorator_that_was_never_applied_fails_at_wrap():
         await guard.authorize("a")
 
 
-async def test_a_decorator_above_the_servers_own_is_never_passed_over():
+@pytest.mark.parametrize(
+    "decorators",
+    [
+        "@guard.deny()\n@server.tool()",
+        "@guard.deny()\n@server.tool(name='halt')\n@guard.quota(1, 'day')",
+        "@guard.deny()\n@logged\n@server.tool()",
+        "@(lambda function: guard.deny()(function))\n@server.tool()",
+    ],
+)
+@pytest.mark.parametrize("in_a_method", [False, True])
+def test_a_decorator_above_the_servers_own_raises_at_once(decorators, in_a_method):
+    def logged(function):
+        return functools.wraps(function)(lambda: function())
+
+    source = f"{decorators}\ndef stop() -> None: ..."
+    names = {"guard": Guard(), "logged": logged, "server": Server("s")}
+    if in_a_method:
+        body = textwrap.indent(source.replace("server.", "self.server."), "    ")
+        source = f"def register(self):\n{body}\nregister(app)"
+        names["app"] = types.SimpleNamespace(server=names.pop("server"))
+    with pytest.raises(PolicyError, match="a decorator on stop would never run"):
+        exec(source, names)
+
+
+async def test_a_decorator_that_comes_after_the_registration_is_never_passed_over():
     guard, server = Guard(), Server("s")
     guard.wrap(server)
 
-    @guard.deny()
     @server.tool()
     def stop() -> None: ...
 
+    stop = guard.deny()(stop)
     async with connect(server) as peer:
         assert await peer.code("stop") == "guard_error"
     other = Server("other")

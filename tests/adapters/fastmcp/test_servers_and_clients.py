@@ -177,13 +177,22 @@ async def test_decorators_alone_keep_the_schema_and_their_message_is_not_masked(
         assert text(await agent.call("stop", vmid=1)).startswith("Policy violation")
 
 
-def test_a_decorator_above_the_servers_own_fails_at_wrap():
+def test_a_decorator_above_the_servers_own_raises_at_once():
+    guard, server = Guard(), FastMCP("s")
+    with pytest.raises(PolicyError, match="never run"):
+
+        @guard.deny()
+        @server.tool
+        def stop() -> None: ...
+
+
+def test_a_decorator_that_comes_after_the_registration_fails_at_wrap():
     guard, server = Guard(), FastMCP("s")
 
-    @guard.deny()
     @server.tool
     def stop() -> None: ...
 
+    stop = guard.deny()(stop)
     with pytest.raises(PolicyError, match="never run"):
         guard.wrap(server)
 
@@ -219,10 +228,10 @@ async def test_a_lookup_that_fails_is_no_schema():
 def test_a_misplaced_decorator_is_found_behind_a_mount():
     guard, child, parent = Guard(), FastMCP("child"), FastMCP("parent")
 
-    @guard.deny()
     @child.tool
     async def stop() -> None: ...
 
+    stop = guard.deny()(stop)
     parent.mount(child, namespace="pve")
     with pytest.raises(PolicyError, match="never run"):
         guard.wrap(parent)

@@ -8,6 +8,7 @@ from pydantic_ai import (
     ApprovalRequired,
     DeferredToolRequests,
     DeferredToolResults,
+    FunctionToolset,
     RunContext,
 )
 from pydantic_ai.exceptions import UnexpectedModelBehavior
@@ -17,7 +18,7 @@ from pydantic_ai.models.function import FunctionModel
 
 from adapters.frameworks import scenario
 from adapters.frameworks.scenario import STATUS, Script, reboot, run_snippet
-from mcpguard import Guard
+from mcpguard import Guard, PolicyError
 
 
 def scripted(script):
@@ -196,3 +197,13 @@ async def test_resources_and_prompts_are_guarded(lab):
         assert [each.name for each in await toolset.list_prompts()] == ["open"]
         await scenario.assert_one_use_is_allowed(lambda: toolset.read_resource("docs://open"))
         await scenario.assert_one_use_is_allowed(lambda: toolset.get_prompt("open"))
+
+
+@pytest.mark.parametrize("make", [Agent, FunctionToolset])
+def test_a_decorator_above_the_frameworks_own_raises_at_once(make):
+    host = make()
+    with pytest.raises(PolicyError, match="never run"):
+
+        @Guard().deny()
+        @host.tool_plain
+        def stop() -> None: ...

@@ -13,6 +13,7 @@ from ..._engine.rule import Rule, renamed
 from ..._rules.access import Deny
 from ..._text import suggest
 from ..._values import PolicyError
+from ..hosts import is_just_registered
 from ..running import CallContext
 from .handler import Function, Handler, handlers_on, layers
 from .signature import Signature
@@ -54,6 +55,8 @@ class Handlers:
     def decorate(self, function: Function, rule: Rule | None, name: str | None) -> Function:
         """The function with one more rule, or with another name for its tool."""
         _check_kind(function)
+        if is_just_registered(list(layers(function))):
+            raise _misplaced(function.__name__)
         engine = self._engine
         earlier = next(handlers_on(function, engine), None)
         covers = (function, *layers(function), *(earlier.covers if earlier else ()))
@@ -97,10 +100,7 @@ class Handlers:
         }
         for decorated in map(self._rules_above, functions):
             if decorated is not None and decorated not in served:
-                raise PolicyError(
-                    f"a decorator on {decorated.name} would never run: "
-                    "put it below the server's own"
-                )
+                raise _misplaced(decorated.name)
 
     def _retire_gone(self) -> None:
         """A decorator's rules also hold for calls by name, so the last of each name stay."""
@@ -133,6 +133,10 @@ def _check_kind(function: object) -> None:
         f"cannot guard this {kind}: "
         "put the guard's decorators directly on a function, below the server's own"
     )
+
+
+def _misplaced(name: str) -> PolicyError:
+    return PolicyError(f"a decorator on {name} would never run: put it below the server's own")
 
 
 def _bound(rule: Rule, signature: Signature) -> Rule:
