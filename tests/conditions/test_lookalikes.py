@@ -1,9 +1,12 @@
-"""Keys that differ only by letter case, `_` or `-` from one that a rule reads."""
+"""Keys that a server may take for one that a rule reads: other spellings, and aliases."""
+
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, create_model
 from pydantic.alias_generators import to_camel
 
+import peers
 import ways
 from mcpguard import Guard
 from mcpguard._conditions.paths import parse_path
@@ -162,3 +165,38 @@ async def test_a_validators_keys_are_guarded_below_the_top_level(validator, hold
     guard = guarded("validate", validator)
     disks = {"size": 1, "Label": "a"}, {"size": 500}, {"Size": 500}
     assert [await code(guard, holding(disk)) for disk in disks] == [OK, INVALID, INVALID]
+
+
+class Target(BaseModel):
+    vmid: int = Field(validation_alias=AliasChoices("vmid", "guest"))
+
+
+@pytest.mark.parametrize("side", ["client", "server"])
+async def test_a_required_argument_cannot_pass_under_an_alias_that_is_not_listed(side):
+    server, guard, ran = peers.Server("s"), Guard(), []
+
+    @server.tool()
+    def stop(
+        node: Annotated[str, Field(validation_alias=AliasChoices("node", "host"))],
+        targets: list[Target] | None = None,
+    ) -> None:
+        ran.append((node, [target.vmid for target in targets or ()]))
+
+    guard.tools("stop").deny_if("args.node", "eq", "prod").deny_if("args.targets.*.vmid", "eq", 105)
+    calls = [
+        ({"node": "lab"}, "ok"),
+        ({"host": "prod"}, INVALID),
+        ({"node": "lab", "targets": [{"vmid": 1}, {"guest": 105}]}, INVALID),
+        ({"node": "lab", "host": "prod", "targets": [{"vmid": 1, "guest": 105}]}, "ok"),
+    ]
+    async with peers.guarded(guard, server, side) as peer:
+        assert [await peer.code("stop", **sent) for sent, _ in calls] == [c for _, c in calls]
+    assert ran == [("lab", []), ("lab", [1])]
+
+
+@each_way
+async def test_an_unlisted_key_is_no_fault_where_an_optional_argument_is_left_out(way):
+    guard = Guard()
+    guard.tools("t").deny_if("args.vmid", "eq", 105)
+    async with way(guard, ["t"], declaring("vmid", "node") | {"required": ["node"]}) as call:
+        assert (await call("t", {"node": "a", "session": 105}))[0] == OK

@@ -59,3 +59,19 @@ async def test_a_cost_is_read_from_the_text(side):
             with pytest.raises(Exception, match=cause):
                 await peer.client.get_prompt("digest", {"pages": text})
         await peer.client.get_prompt("digest", {"pages": "4"})
+
+
+@pytest.mark.parametrize("side", ["client", "server"])
+async def test_two_arguments_are_compared_as_numbers(side):
+    server, guard = peers.Server("s"), Guard()
+
+    @server.prompt()
+    def pages(first: int, last: int) -> str:
+        return "notes"
+
+    guard.prompts("pages").require("args.first", "lte", value_from="args.last")
+    async with peers.guarded(guard, server, side) as peer:
+        await peer.client.get_prompt("pages", {"first": "9", "last": "10"})
+        for last, cause in ("8", "at most"), ("010", "a value for"), ("nan", "a value for"):
+            with pytest.raises(Exception, match=cause):
+                await peer.client.get_prompt("pages", {"first": "9", "last": last})

@@ -3,8 +3,8 @@ else, fill in defaults, or take one key for another. A rule must judge that, not
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from .._text import embedded_json
 from .arguments import Arguments, are_same, as_number
@@ -15,6 +15,7 @@ from .paths import (
     alternatives,
     cached_by_schema,
     fold_case,
+    follow,
     item_schemas,
     properties,
 )
@@ -148,8 +149,7 @@ def _filler(node: object, paths: list[Steps], root: Schema) -> Fill | None:
 
 def _fit_test(option: Schema, root: Schema) -> Callable[[Arguments], bool]:
     """Compile a test of whether a server may take an object for this alternative of a union."""
-    listed = option.get("required")
-    required = {_fold_key(str(name)) for name in listed} if isinstance(listed, list) else set()
+    required = {_fold_key(str(name)) for name in _required(option)}
     tags: dict[str, list[object]] = {}
     for name, member in _table(option, "properties").items():
         choices = [_choices(n) for n in alternatives(member, root) if n.get("type") != "null"]
@@ -227,11 +227,11 @@ def _member(
 ) -> tuple[list[Any], bool, Fill | None] | None:
     """For a declared key: the values that it may get if it is left out, whether null is a value of
     its own, and what fills in the defaults below it. None if there is nothing to fill in."""
-    member, required = option["properties"][name], option.get("required")
+    member = option["properties"][name]
     nodes = [node for node in (member, *alternatives(member, root)) if type(node) is dict]
     below = _filler(member, _onward(paths, name), root)
     default = next((node["default"] for node in nodes if "default" in node), _UNPUBLISHED)
-    if isinstance(required, list) and name in required:
+    if name in _required(option):
         default = None
     if_absent = below(default) if below else []
     if not if_absent and default is not None and default is not _UNPUBLISHED:
@@ -258,6 +258,38 @@ def _onward(paths: list[Steps], key: str) -> list[Steps]:
 def _table(node: Schema, keyword: str) -> dict[str, Any]:
     table = node.get(keyword)
     return table if isinstance(table, dict) else {}
+
+
+class RequiredKey(NamedTuple):
+    """A key on a rule's path that the schema requires. The server may also take it under an alias
+    that it does not list, as `file_path` for `path`, and the rule would not see that value."""
+
+    holder: Path
+    key: str
+    declared: frozenset[str]
+
+    def may_be_aliased_in(self, arguments: Arguments) -> bool:
+        """Whether it is left out beside a key that the schema does not list."""
+        holders, _ = follow(arguments, self.holder.steps)
+        return any(
+            type(each) is dict and self.key not in each and not self.declared.issuperset(each)
+            for each in holders
+        )
+
+
+def required_keys(paths: Iterable[Path], schema: Schema) -> Iterator[RequiredKey]:
+    places = (path.steps[: end + 1] for path in paths for end in range(len(path.steps)))
+    for *steps, key in dict.fromkeys(places):
+        holder = Path(tuple(steps))
+        options = [node for node in holder.declared(schema) if _types(node) != {"null"}]
+        if options and all(key in _required(option) for option in options):
+            declared = frozenset(name for option in options for name in properties(option))
+            yield RequiredKey(holder, key, declared)
+
+
+def _required(node: Schema) -> list[object]:
+    listed = node.get("required")
+    return listed if isinstance(listed, list) else []
 
 
 def _fold_map_key(key: str) -> str:
@@ -301,6 +333,10 @@ class Lookalikes:
                 if type(element) is not dict or not level.harmless.issuperset(element):
                     found += level.search(element, inside)
         return list(dict.fromkeys(found))
+
+    def harmless_among(self, keys: Collection[str]) -> frozenset[str]:
+        self.search(dict.fromkeys(keys))
+        return frozenset(filter(self.harmless.__contains__, keys))
 
     def is_own_key(self, path: Path, schema: Schema) -> bool:
         """Whether the schema shows that a key which the search found stands for no other."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .._conditions.arguments import snapshot, without
 from .._conditions.paths import Path, Schema, cached_by_schema, properties
-from .._conditions.reading import Fill, Lookalikes, defaults_filler
+from .._conditions.reading import Fill, Lookalikes, RequiredKey, defaults_filler, required_keys
 from .._refusal import Refusal
 from .._text import printable, suggest
 from .check import Check
@@ -38,6 +38,9 @@ class _FromSchema(NamedTuple):
     own_flags: tuple[str, ...]
     fill_defaults: Fill | None
     missing: list[Expected]
+    required: list[RequiredKey]
+    plain_keys: frozenset[str]
+    """The declared arguments that look like no other, and that no path leads into."""
 
 
 def undeclared(flags: Sequence[str], schema: Schema) -> tuple[str, ...]:
@@ -64,22 +67,29 @@ def preparing(
     `expected`.
     """
     lookalikes = Lookalikes([path.steps for path in names])
-    harmless = lookalikes.harmless
 
     @cached_by_schema
     def from_schema(schema: Schema) -> _FromSchema:
-        missing = list(missing_from(schema, expected))
-        return _FromSchema(undeclared(flags, schema), defaults_filler(paths, schema), missing)
+        return _FromSchema(
+            own_flags=undeclared(flags, schema),
+            fill_defaults=defaults_filler(paths, schema),
+            missing=list(missing_from(schema, expected)),
+            required=list(required_keys(paths, schema)),
+            plain_keys=lookalikes.harmless_among(properties(schema)),
+        )
 
-    uneventful: Schema = {}  # the last schema that was found to call for nothing
+    # The last schema that was found to call for nothing, with its plain keys.
+    uneventful: tuple[Schema, frozenset[str]] = {}, frozenset()
 
     def prepare(check: Check) -> Awaitable[None] | None:
         if not check.is_copied:  # before any wait, in which the caller could change them
             check.given = check.arguments = snapshot(check.sent)
             check.is_copied = True
-        similar = () if harmless.issuperset(check.given) else lookalikes.search(check.given)
-        if check.schema is uneventful and not (similar or check.route.inner_flags):
+        schema, plain_keys = uneventful
+        has_plain_keys = check.schema is schema and plain_keys.issuperset(check.given)
+        if has_plain_keys and not check.route.inner_flags:
             return None
+        similar = lookalikes.search(check.given)
         if check.schema is None:
             check.schema = check.route.outline
             if check.schema is None and (needs_schema or similar):
@@ -98,12 +108,16 @@ def preparing(
         for path in similar:
             if schema is None or not lookalikes.is_own_key(path, schema):
                 check.hold(_differs_by_spelling(path))
-        own_flags, fill_defaults, missing = _NO_SCHEMA if schema is None else from_schema(schema)
+        learnt = _NO_SCHEMA if schema is None else from_schema(schema)
+        own_flags, fill_defaults, missing, required, plain_keys = learnt
         if schema is not None and not (own_flags or fill_defaults or missing):
-            uneventful = schema
+            uneventful = schema, plain_keys
         if own_flags or check.route.inner_flags:
             check.own_flags = own_flags
             check.arguments = without(check.given, own_flags + check.route.inner_flags)
+        for each in () if plain_keys.issuperset(check.arguments) else required:
+            if each.may_be_aliased_in(check.arguments):
+                check.hold(_may_be_aliased(each))
         if fill_defaults is not None:
             check.with_defaults = fill_defaults(check.arguments)
         return refuse_if_missed(check, missing) if missing else None
@@ -119,7 +133,7 @@ def preparing(
     return prepare
 
 
-_NO_SCHEMA = _FromSchema((), None, [])
+_NO_SCHEMA = _FromSchema((), None, [], [], frozenset())
 
 
 def _differs_by_spelling(path: Path) -> Refusal:
@@ -129,3 +143,8 @@ def _differs_by_spelling(path: Path) -> Refusal:
     return Refusal(
         "invalid_arguments", f"{name} differs from another argument only by its spelling"
     )
+
+
+def _may_be_aliased(required: RequiredKey) -> Refusal:
+    name = printable(str(Path((*required.holder.steps, required.key))), 200)
+    return Refusal("invalid_arguments", f"{name} is missing; send it under exactly that name")
