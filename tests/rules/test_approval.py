@@ -137,6 +137,13 @@ async def test_no_answer_in_time_refuses():
     assert (await needing(Approver(), timeout=0.001).authorize("pay")).code == "approval_timeout"
 
 
+async def test_an_object_with_an_async_call_needs_no_thread():
+    approver, threads = Approver(), set(threading.enumerate())
+    approver.open.set()
+    assert await needing(approver).authorize("pay")
+    assert set(threading.enumerate()) <= threads
+
+
 async def test_a_yes_from_an_approver_that_outstays_its_time_refuses():
     async def stubborn(call):
         try:

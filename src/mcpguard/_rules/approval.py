@@ -200,9 +200,9 @@ class _Ask:
         if not callable(approver):
             answer = await connection.ask(question)
             return _NOBODY_TO_ASK if answer is None else answer
-        if inspect.iscoroutinefunction(approver):
-            return await approver(question.call)
-        reply = await self._in_thread(approver, question.call)
+        is_async = any(map(inspect.iscoroutinefunction, (approver, type(approver).__call__)))
+        call = question.call
+        reply = approver(call) if is_async else await self._in_thread(approver, call)
         return await reply if inspect.isawaitable(reply) else reply
 
     async def _in_thread(self, approver: Approver, call: Call) -> object:
