@@ -1,6 +1,7 @@
 """A rule that is seen to miss refuses its tool, and one log line says what to write."""
 
 import pytest
+from pydantic import BaseModel
 
 import peers
 import ways
@@ -100,6 +101,19 @@ async def test_only_its_tool_is_refused_and_one_line_is_logged(
 @pytest.mark.parametrize(("rules", "event", "fix", "finding"), MISTAKES)
 async def test_lint_finds_it(rules, event, fix, finding):
     assert finding in await findings(Guard.from_dict(policy("allow", **rules)))
+
+
+class Disk(BaseModel):
+    size: int
+
+
+@each_way_to_functions
+async def test_a_misspelt_field_of_an_optional_object_is_seen_to_miss(way):
+    def grow(disk: Disk | None = None) -> None: ...
+
+    guard = Guard.from_dict(policy("allow", tools={"grow": denying(on("args.disk.sise"))}))
+    async with to_functions(way, guard, grow) as call:
+        assert await call("grow", disk={"size": 105}) == BROKEN
 
 
 @peers.each_side
