@@ -27,11 +27,13 @@ def bench(tmp_path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tool", "row"), [("reboot", "allowed"), ("other", "refused as denied")])
 def test_a_call_is_timed_with_its_verdict(bench, tool, row):
     assert f"Your call, {row}" in bench("--tool", tool, "--arguments", '{"vmid": 1}').stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "words"),
     [

@@ -164,6 +164,7 @@ def test_the_text_of_a_log_stays_text(run, log, flags):
     assert "\nRan: 0" not in printed
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_when_every_call_has_a_new_name_and_minute():
     def peak(calls):
         tracemalloc.start()

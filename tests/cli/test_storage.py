@@ -19,6 +19,7 @@ def default_for(path):
     return storage_for_gateway(PolicyName(Path(path)), None)
 
 
+@pytest.mark.slow
 def test_counts_outlast_a_gateway_and_usage_finds_them(run, policy, tmp_path, home):
     path, server = (
         policy({"get_a": {"rate_limit": "1/day"}}),

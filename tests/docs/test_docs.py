@@ -36,6 +36,7 @@ def save_named_blocks(bodies, folder):
             (folder / named[1]).write_text(body)
 
 
+@pytest.mark.slow
 @needs_mcp2
 @pytest.mark.parametrize(("language", "body", "following", "earlier"), list(blocks("python")))
 def test_each_python_block_runs_and_prints_what_the_page_shows(

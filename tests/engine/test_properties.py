@@ -257,6 +257,7 @@ def test_a_call_in_the_process_agrees_with_the_naive_model(way, policy, calls, a
     check_against_the_model(way, policy, calls, audited)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ways.ON_THE_WIRE)
 @settings(max_examples=60)
 @given(policies(most=2), calls, st.booleans())

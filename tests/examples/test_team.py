@@ -95,6 +95,7 @@ async def test_on_a_sunday_only_admins_change_anything(make):
         assert await admin.code("reboot_vm", tenant="acme", vmid=101) == "ok"
 
 
+@pytest.mark.slow
 @needs_mcp2
 async def test_the_two_scripts_together(monkeypatch):
     monkeypatch.setenv("TEAM_SECRET", SECRET)

@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from support import ROOT, needs_mcp2
 
 PROGRAM = """
@@ -41,6 +43,7 @@ print(json.dumps({
 """
 
 
+@pytest.mark.slow
 @needs_mcp2
 def test_the_verdict_is_on_the_requests_span_and_calls_are_counted(tmp_path):
     folders = [os.environ.get("PYTHONPATH", ""), str(ROOT / "examples"), str(ROOT / "tests")]

@@ -13,6 +13,7 @@ EXECUTABLE = os.environ.get("MCP_SERVER_TIME")
 NOON = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not EXECUTABLE, reason="set MCP_SERVER_TIME to the mcp-server-time executable")
 async def test_a_policy_holds_on_a_server_that_others_wrote(clock):
     server = StdioServerParameters(command=EXECUTABLE, args=["--local-timezone", "UTC"])

@@ -121,6 +121,7 @@ def test_answers_that_are_none(through, policy, way):
     assert verdict(host.ask(call(2))) == "ran"
 
 
+@pytest.mark.slow
 def test_a_server_that_stops_reading(through, policy):
     host = through("stdio", policy({"get_a": {}}))
     server = pid(host.ask(call(1)))
@@ -139,6 +140,7 @@ def test_too_many_requests_that_get_no_answer(through, policy):
     assert host.ask(request(1, "ping")) == result(1, {})
 
 
+@pytest.mark.slow
 def test_a_client_that_stops_reading_holds_the_server_back(policy, server_log):
     count = server_log.with_suffix(".count")
     with gateway(policy({}), "--", *scripted_server.command(server_log), reads=False) as host:
@@ -169,6 +171,7 @@ def test_a_client_that_closes_its_end_of_stdout(policy, server_log):
         assert host.process.wait(60) == 0
 
 
+@pytest.mark.slow
 def test_nobody_reads_stderr(policy, server_log):
     with gateway(
         policy({}), "--", *scripted_server.command(server_log), stderr=subprocess.PIPE
@@ -230,6 +233,7 @@ def test_a_url_that_refuses_or_is_not_there_is_exit_2(run, policy, port):
     assert result.exit_code == 2 and "127.0.0.1" in result.stderr
 
 
+@pytest.mark.slow
 def test_requests_that_are_not_for_the_port(through, policy, server_log):
     host = through("port", policy({"get_a": {}}))
     for headers, status in [

@@ -133,6 +133,7 @@ def test_on_a_port_only_an_error_result_is_refunded(policy, server_log):
         assert verdict(host.ask(call(4))) == "rate_limited"
 
 
+@pytest.mark.slow
 def test_on_a_port_a_time_limit_does_not_keep_a_server_from_starting_again(policy, server_log):
     rules = policy({"get_a": {"time_limit": 0.5}, "delete_a": {}})
     with on_a_port(rules, scripted_server.command(server_log, "slow")) as host:

@@ -86,6 +86,7 @@ async def check_time(client, mode):
     assert await refused(client, "convert_time")
 
 
+@pytest.mark.slow
 @needs_mcp2
 @needs_time
 @pytest.mark.parametrize("mode", VERSIONS)
@@ -94,6 +95,7 @@ async def test_a_third_party_server_over_stdio(time_policy, tmp_path, mode):
         await check_time(client, mode)
 
 
+@pytest.mark.slow
 @needs_mcp2
 @needs_time
 async def test_a_third_party_server_over_http(time_policy):
@@ -103,6 +105,7 @@ async def test_a_third_party_server_over_http(time_policy):
                 await check_time(client, mode)
 
 
+@pytest.mark.slow
 @needs_mcp2
 async def test_an_edit_holds_from_the_next_call_and_a_bad_one_changes_nothing(policy, tmp_path):
     path, log = policy({"get_a": {}}), tmp_path / "log"
@@ -124,6 +127,7 @@ async def test_an_edit_holds_from_the_next_call_and_a_bad_one_changes_nothing(po
         os.kill(int(first), 0)
 
 
+@pytest.mark.slow
 @needs_mcp2
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -173,6 +177,7 @@ async def test_shadow_and_audit(policy, tmp_path):
     assert json.loads((tmp_path / "audit").read_text())["code"] == "denied"
 
 
+@pytest.mark.slow
 @needs_mcp2
 async def test_a_person_at_the_client_approves(policy):
     asked = []
@@ -243,6 +248,7 @@ def test_a_policy_that_does_not_load(run, policy):
     assert result.exit_code == 2 and "tols" in result.stderr
 
 
+@pytest.mark.slow
 def test_the_relay_needs_no_sdk(policy, server_log):
     code = "import sys; sys.modules.update(fastmcp=None, mcp=None); " + MCPGUARD[-1]
     command = [sys.executable, "-c", code, "gateway", policy({"get_a": {}})]
@@ -269,6 +275,7 @@ server.run()
 """
 
 
+@pytest.mark.slow
 @needs_mcp2
 @pytest.mark.filterwarnings("ignore:.*deprecated")
 async def test_roots_and_logs_reach_the_client_that_they_are_for(policy, tmp_path):

@@ -47,6 +47,7 @@ def rules(tmp_path, monkeypatch):
     return write
 
 
+@pytest.mark.slow
 def test_a_program_approves(through, policy, tmp_path):
     seen = tmp_path / "what it saw; $HOME"
     approver = shlex.join([sys.executable, "-c", APPROVER, str(seen)])
@@ -194,6 +195,7 @@ def test_that_configuration_holds_no_credentials(run, server_log):
     assert "hunter2" not in result.output
 
 
+@pytest.mark.slow
 def test_rules_know_the_server_by_the_flag(through, run, policy):
     is_lab = {"path": "server", "op": "eq", "value": "lab"}
     path = policy({}, sections=[{"when": [is_lab], "tools": {"get_a": {}}}])

@@ -134,6 +134,7 @@ def test_a_modern_error_of_a_process_gets_its_http_status(serve):
     assert (host.heads[-1][0], host.http("GET"), host.http("DELETE")) == (404, 405, 405)
 
 
+@pytest.mark.slow
 def test_a_client_that_does_not_read_holds_its_own_process_back(serve, server_log):
     url = serve()
     host, other = opened(url), opened(url)

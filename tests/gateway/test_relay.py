@@ -12,6 +12,7 @@ from gateway.hosts import (
     WAYS,
     HttpHost,
     call,
+    each_way,
     eventually,
     gateway,
     hello,
@@ -22,7 +23,6 @@ from gateway.hosts import (
     verdict,
 )
 
-each_way = pytest.mark.parametrize("way", WAYS)
 YES = {"action": "accept", "content": {"approve": True}}
 DISCOVER = request("d", "server/discover", {"_meta": ENVELOPE})
 CHANGED = "notifications/tools/list_changed"
@@ -40,7 +40,7 @@ def cancel(request_id, **more):
     return note("notifications/cancelled", {"requestId": request_id}, **more)
 
 
-@each_way
+@pytest.mark.parametrize("way", WAYS)
 def test_verdicts(through, policy, server_log, way):
     rules = {"get_a": {"validate": True, "confirm": True, "rate_limit": "1/minute"}}
     host = through(way, policy(rules), behaviour="odd")
@@ -129,6 +129,7 @@ def test_a_modern_call_is_cancelled_by_hanging_up(through, policy, server_log, t
     assert "notifications/cancelled" not in methods(server_log)
 
 
+@pytest.mark.slow
 def test_a_server_that_dies_is_started_again_with_the_handshake(through, policy, server_log):
     host = through("stdio", policy({"get_a": {}}))
     host.open(roots={})
@@ -162,6 +163,7 @@ def test_a_server_that_cannot_be_started_again(through, policy):
     assert host.open()["result"]["serverInfo"]["name"] == "scripted_server"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("behaviour", ["brittle", "silent", "old"])
 def test_a_client_that_asks_an_old_server_for_a_modern_version(through, policy, behaviour):
     host = through("stdio", policy({"get_a": {}}), "--timeout", 5, behaviour=behaviour)
@@ -194,6 +196,7 @@ def test_an_http_server_has_one_session_until_it_forgets_it(through, policy, ser
     assert host.leave() == 0 and not host.server.sessions
 
 
+@pytest.mark.slow
 def test_the_headers_of_a_modern_request(through, policy):
     host = through("url", policy({"get_a": {}}))
     for zone, header in ("eu-1", "eu-1"), ("é\n", "=?base64?w6kK?="):
@@ -252,6 +255,7 @@ def test_a_stream_that_starts_with_a_byte_order_mark_is_judged(through, policy, 
     ]
 
 
+@pytest.mark.slow
 def test_clients_on_a_port_have_sessions_of_their_own(through, policy):
     once = {"rate_limit": {"max": 1, "window": "day", "scope": "session"}}
     first = through("port", policy({"get_a": once}))
@@ -267,6 +271,7 @@ def test_clients_on_a_port_have_sessions_of_their_own(through, policy):
     assert "not known" in first.ask(call(3))["error"]["message"] and first.heads[-1][0] == 404
 
 
+@pytest.mark.slow
 @each_way
 @pytest.mark.parametrize("modern", [False, True])
 def test_an_idle_client_is_told_of_an_edit_that_changes_the_list(through, policy, way, modern):
@@ -300,6 +305,7 @@ def test_the_client_is_told_that_the_list_may_change(through, policy, opening):
         assert answer["result"]["capabilities"] == told
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_subscriptions", [False, True])
 def test_a_subscriber_hears_of_an_edit_though_the_servers_tools_never_change(
     through, policy, has_subscriptions
@@ -352,6 +358,7 @@ def test_nothing_passes_beside_a_result_that_a_rule_reads(through, policy, way):
     assert host.ask(call(1, play=play)) == result(1, {"content": []})
 
 
+@pytest.mark.slow
 def test_a_call_out_of_time_keeps_its_slot_until_the_server_answers(through, policy, server_log):
     host = through("stdio", policy({"get_a": {"time_limit": 1, "max_in_flight": 1}}))
     host.open()
@@ -378,7 +385,7 @@ def test_an_error_without_an_id_passes_both_ways(through, policy, server_log):
     assert host.ask({**error, "play": [error]}) == error
 
 
-@pytest.mark.parametrize("way", WAYS)
+@each_way
 def test_fastmcps_second_name_for_a_tool_does_not_get_round_a_rule(
     through, policy, server_log, way
 ):

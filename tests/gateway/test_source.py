@@ -161,6 +161,7 @@ def test_a_server_that_misbehaves(run, behaviour, timeout, text):
     assert text in one_line(run("scan", "--timeout", timeout, "--", *COMMAND, behaviour))
 
 
+@pytest.mark.slow
 def test_the_sdks_own_logging_stays_off_the_terminal():
     command = [sys.executable, "-c", "from mcpguard._cli import main; main()", "scan"]
     command += ["--timeout", "1", "--", *COMMAND, "babble"]

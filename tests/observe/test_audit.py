@@ -196,6 +196,7 @@ asyncio.run(main())
 """
 
 
+@pytest.mark.slow
 def test_several_processes_share_a_file(tmp_path):
     path = tmp_path / "log"
     writers = [subprocess.Popen([sys.executable, "-c", WRITER, path]) for _ in range(3)]
@@ -380,6 +381,7 @@ def refuser(*statements):
     return subprocess.Popen([sys.executable, "-W", "ignore", "-c", program], text=True, **pipes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("set_up", SET_UPS)
 def test_a_stderr_that_nobody_reads_holds_up_neither_calls_nor_the_exit(set_up):
     with refuser(SET_UPS[set_up], "refuse(1_000)") as process:

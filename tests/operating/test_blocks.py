@@ -209,6 +209,7 @@ def test_a_reading_that_a_stopped_loop_has_held_up_is_not_trusted(redis_url, clo
         agent.run(guard.aclose())
 
 
+@pytest.mark.slow
 async def test_every_control_works_with_the_documented_acl_and_on_a_cluster(
     start_redis, cluster_url, open_guard
 ):

@@ -46,6 +46,7 @@ async def leave(driver, *charges):
     await driver.store.aclose()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("url", ["sqlite_url", "redis_url", "cluster_url"], indirect=True)
 async def test_a_slot_outlasts_its_lease_a_blocked_loop_and_closing(redis_program, url):
     before, driver = set(threading.enumerate()), driver_at(url)
@@ -58,6 +59,7 @@ async def test_a_slot_outlasts_its_lease_a_blocked_loop_and_closing(redis_progra
     assert not renewer.is_alive()
 
 
+@pytest.mark.slow
 def test_a_slot_is_renewed_under_trio(sqlite_url):
     async def main():
         driver = driver_at(sqlite_url)
@@ -69,6 +71,7 @@ def test_a_slot_is_renewed_under_trio(sqlite_url):
     trio.run(main)
 
 
+@pytest.mark.slow
 async def test_a_slot_is_renewed_through_a_storage_object(redis_url):
     storage = RedisStorage(redis_url, implementation="redispy")
     driver = driver_at(storage)
@@ -117,6 +120,7 @@ async def test_the_slot_of_a_take_that_was_cancelled_comes_back(redis_server):
     assert call.cancelled()
 
 
+@pytest.mark.slow
 def test_a_forked_child_keeps_its_own_slot_and_not_its_parents(url):
     reader, writer = FORK.Pipe(duplex=False)
 

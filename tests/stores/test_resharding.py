@@ -33,6 +33,7 @@ def _cluster(node, *words):
 
 
 # When a Cluster changes, redis-py 7 leaves its old connections to the garbage collector.
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 @pytest.mark.parametrize("timeout", [0.3, 1])
 async def test_a_used_up_quota_admits_nothing_while_its_keys_are_apart(

@@ -29,6 +29,7 @@ def python(*arguments):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_four_processes_admit_exactly_thirty(url):
     output = python(ROOT / "examples" / "redis_workers.py", url)
     assert output.endswith("\n30 of 400 calls ran\n")

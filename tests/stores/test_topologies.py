@@ -102,6 +102,7 @@ async def test_a_cluster_is_followed_through_a_hung_shard_and_a_restart(
     await guard.aclose()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 @pytest.mark.parametrize(("mode", "uncounted"), [("deny", DOWN), ("allow", YES)])
 async def test_a_dead_shard_is_no_outage_for_the_others(

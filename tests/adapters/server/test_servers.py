@@ -207,6 +207,7 @@ guard.wrap(Server("s")).run()
 """
 
 
+@pytest.mark.slow
 async def test_a_stdio_servers_stdout_holds_protocol_messages_only():
     info = {"name": "test", "version": "1"}
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": info}

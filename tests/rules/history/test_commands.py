@@ -19,6 +19,7 @@ def test_explain_says_that_it_takes_history_to_be_empty(tool, code, noted):
     assert ("history is taken to be empty" in shown) == noted
 
 
+@pytest.mark.slow
 def test_what_restricts_outlasts_a_gateway(policy, tmp_path):
     path = policy({"get_a": {"deny_if": [{"conditions": [{"after": "get_a", "window": "day"}]}]}})
     for expected in ["ran", "denied"], ["denied", "denied"]:

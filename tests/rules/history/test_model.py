@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from fractions import Fraction
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -114,6 +115,7 @@ def for_each_call(items):
     return st.lists(one_of(items), min_size=14, max_size=14)
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(
     policies(2, BY_ARGUMENTS + BY_RESULT, (None, None, "prod")),
@@ -126,6 +128,7 @@ def test_results_failures_and_servers_agree_with_the_model(policy, calls, ending
     assert verdicts(forms.in_file, policy, calls, ending_so(endings, servers)) == expected
 
 
+@pytest.mark.slow
 @ways.each_way
 @settings(max_examples=40)
 @given(policies(2, BY_ARGUMENTS), calls)

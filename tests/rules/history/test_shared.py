@@ -61,10 +61,12 @@ def in_processes(count, storage, tool, times):
     return sorted(n for ran, _ in reports for n in ran), {c for _, codes in reports for c in codes}
 
 
+@pytest.mark.slow
 def test_four_processes_refund_each_order_once(storage):
     assert in_processes(4, storage, "refund", 52) == ([0, 1, 2, 3], {"denied"})
 
 
+@pytest.mark.slow
 def test_what_failed_in_one_process_permits_nothing_in_another(storage):
     assert in_processes(1, storage, "snapshot", 4) == ([0, 2], set())
     assert in_processes(1, storage, "delete", 4) == ([0, 2], {MISSING})
@@ -135,6 +137,7 @@ async def test_an_outage_forgets_nothing_that_narrows(breakable, mode):
         assert await call(steady, "refund", order=1) == "denied"
 
 
+@pytest.mark.slow
 async def test_a_result_that_an_outage_kept_from_being_recorded_matches_every_value(
     breakable, logged
 ):
