@@ -1,18 +1,14 @@
 """What the guard needs of the server or framework that calls it, and is not given: the caller's
-token, the error class that reaches the model, which functions the host serves, and which parameters
-it fills in.
+token, the error class that reaches the model, and which parameters the host fills in.
 
 Nothing is imported here. A host that is not loaded is not calling.
 """
 
-import contextlib
 import functools
-import operator
 import re
 import sys
 import types
 import typing
-from collections.abc import Sequence
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -32,14 +28,6 @@ _PAUSES = {
     "langgraph.errors": ("GraphBubbleUp",),
     "pydantic_ai.exceptions": ("ApprovalRequired", "CallDeferred"),
 }
-# The hosts whose decorator registers a function and hands it back, and where each keeps its tools.
-_REGISTRIES = (
-    ("mcp.server.mcpserver.server", "MCPServer", "_tool_manager._tools"),
-    ("mcp.server.fastmcp.server", "FastMCP", "_tool_manager._tools"),
-    ("fastmcp.server.server", "FastMCP", "_local_provider._components"),
-    ("pydantic_ai.agent", "Agent", "_function_toolset.tools"),
-    ("pydantic_ai.toolsets.function", "FunctionToolset", "tools"),
-)
 _MODULES = re.compile(
     r"(mcp|fastmcp|uncalled_for|docket|agents\.(run|tool)_context|pydantic_ai|google\.adk"
     r"|lang(chain|graph)\w*)\b"
@@ -100,41 +88,6 @@ def calling_servers_tools() -> dict[str, object] | None:
                 return {}
         frame = frame.f_back
     return None
-
-
-def is_just_registered(layers: Sequence[object]) -> bool:
-    """Whether a host's decorator on the `def` statement that is running has made a tool of one of
-    these wrappers of its function. That leaves no mark on the function, so this reads the stack."""
-    registries = [
-        (kind, operator.attrgetter(path))
-        for module, name, path in _REGISTRIES
-        if (kind := getattr(sys.modules.get(module), name, None))
-    ]
-    scope = _scope_defining(layers[-1]) if registries else []
-    ids = set(map(id, layers))
-    if not ids.isdisjoint(map(id, scope)):
-        return False  # the statement is over, and the program may serve it bare as well as guarded
-    kinds = set(map(type, scope))  # `isinstance` would wake a proxy, such as Flask's `request`
-    for host_class, registry_of in registries:
-        wanted = {kind for kind in kinds if issubclass(kind, host_class)}
-        for host in [each for each in scope if type(each) in wanted] if wanted else ():
-            with contextlib.suppress(AttributeError):  # it is still being made
-                newest = next(reversed(registry_of(host).values()), None)
-                if id(getattr(newest, "fn", None) or getattr(newest, "function", None)) in ids:
-                    return True
-    return False
-
-
-def _scope_defining(function: object) -> list[object]:
-    """The variables and the attributes of `self` in the running code that defines a function."""
-    code = getattr(function, "__code__", None)
-    frame: types.FrameType | None = sys._getframe(1)
-    while frame is not None and id(code) not in map(id, frame.f_code.co_consts):
-        frame = frame.f_back
-    if code is None or frame is None:
-        return []
-    attributes = getattr(frame.f_locals.get("self"), "__dict__", {})
-    return [*frame.f_locals.values(), *attributes.values(), *frame.f_globals.values()]
 
 
 def is_hosts_own(annotation: object) -> bool:

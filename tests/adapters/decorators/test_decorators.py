@@ -226,22 +226,28 @@ async def test_a_decorator_that_was_never_applied_fails_at_wrap():
         "@guard.deny()\n@server.tool()",
         "@guard.deny()\n@server.tool(name='halt')\n@guard.quota(1, 'day')",
         "@guard.deny()\n@logged\n@server.tool()",
+        "@guard.deny()\n@server.prompt()",
+        "@guard.deny()\n@server.resource('docs://a')",
         "@(lambda function: guard.deny()(function))\n@server.tool()",
     ],
 )
-@pytest.mark.parametrize("in_a_method", [False, True])
-def test_a_decorator_above_the_servers_own_raises_at_once(decorators, in_a_method):
+@pytest.mark.parametrize("kept_in", ["variable", "object", "class", "module"])
+def test_a_decorator_above_the_servers_own_raises_at_once(decorators, kept_in):
     def logged(function):
         return functools.wraps(function)(lambda: function())
 
-    source = f"{decorators}\ndef stop() -> None: ..."
-    names = {"guard": Guard(), "logged": logged, "server": Server("s")}
-    if in_a_method:
-        body = textwrap.indent(source.replace("server.", "self.server."), "    ")
-        source = f"def register(self):\n{body}\nregister(app)"
-        names["app"] = types.SimpleNamespace(server=names.pop("server"))
+    server, module = Server("s"), types.ModuleType("module")
+    names = {"guard": Guard(), "logged": logged, "module": module, "app": type("App", (), {})()}
+    holders = {"object": names["app"], "class": type(names["app"]), "module": module}
+    if kept_in == "variable":
+        names["server"] = server
+    else:
+        holders[kept_in].server = server
+        prefix = "module" if kept_in == "module" else "self"
+        decorators = decorators.replace("server.", f"{prefix}.server.")
+    body = textwrap.indent(f"{decorators}\ndef stop() -> str: ...", "    ")
     with pytest.raises(PolicyError, match="a decorator on stop would never run"):
-        exec(source, names)
+        exec(f"def register(self):\n{body}\nregister(app)", names)
 
 
 async def test_a_decorator_that_comes_after_the_registration_is_never_passed_over():

@@ -13,9 +13,9 @@ from ..._engine.rule import Rule, renamed
 from ..._rules.access import Deny
 from ..._text import suggest
 from ..._values import PolicyError
-from ..hosts import is_just_registered
 from ..running import CallContext
 from .handler import Function, Handler, handlers_on, layers
+from .placement import is_just_registered
 from .signature import Signature
 
 P = ParamSpec("P")
@@ -55,7 +55,7 @@ class Handlers:
     def decorate(self, function: Function, rule: Rule | None, name: str | None) -> Function:
         """The function with one more rule, or with another name for its tool."""
         _check_kind(function)
-        if is_just_registered(list(layers(function))):
+        if is_just_registered(function):
             raise _misplaced(function.__name__)
         engine = self._engine
         earlier = next(handlers_on(function, engine), None)
