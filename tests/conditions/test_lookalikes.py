@@ -200,3 +200,28 @@ async def test_an_unlisted_key_is_no_fault_where_an_optional_argument_is_left_ou
     guard.tools("t").deny_if("args.vmid", "eq", 105)
     async with way(guard, ["t"], declaring("vmid", "node") | {"required": ["node"]}) as call:
         assert (await call("t", {"node": "a", "session": 105}))[0] == OK
+
+
+BY_ID, BY_NAME = (declaring(key) | {"required": [key]} for key in ("vmid", "name"))
+
+
+@pytest.mark.parametrize(
+    ("target", "valid"),
+    [
+        ({"anyOf": [BY_ID, {"type": "string"}]}, {"vmid": 1, "session": 2}),
+        ({"anyOf": [BY_ID, BY_NAME]}, {"name": "a", "session": 2}),
+        ({"type": "object", "allOf": [BY_ID]}, {"vmid": 1, "session": 2}),
+    ],
+)
+async def test_an_alias_is_refused_if_the_object_fits_no_alternative(target, valid):
+    guard, schema = Guard(), declaring(vm=target)
+    guard.tools("t").deny_if("args.vm.vmid", "eq", 105)
+    assert await guard.authorize("t", {"vm": valid}, schema=schema)
+    assert (await guard.authorize("t", {"vm": {"guest": 105}}, schema=schema)).code == INVALID
+
+
+async def test_a_further_entry_is_not_held_to_the_keys_of_a_named_one():
+    guard = Guard()
+    guard.tools("t").deny_if("args.vms.*.vmid", "eq", 105)
+    schema = declaring(vms=declaring(main=BY_ID) | {"additionalProperties": True})
+    assert await guard.authorize("t", {"vms": {"other": {"name": "a"}}}, schema=schema)

@@ -267,13 +267,18 @@ class RequiredKey(NamedTuple):
     holder: Path
     key: str
     declared: frozenset[str]
+    instead: list[list[object]]
+    """What each alternative of a union requires, if it does without this key."""
 
     def may_be_aliased_in(self, arguments: Arguments) -> bool:
         """Whether it is left out beside a key that the schema does not list."""
         holders, _ = follow(arguments, self.holder.steps)
         return any(
-            type(each) is dict and self.key not in each and not self.declared.issuperset(each)
+            self.key not in each
+            and not self.declared.issuperset(each)
+            and not any(all(str(key) in each for key in keys) for keys in self.instead)
             for each in holders
+            if type(each) is dict
         )
 
 
@@ -281,10 +286,17 @@ def required_keys(paths: Iterable[Path], schema: Schema) -> Iterator[RequiredKey
     places = (path.steps[: end + 1] for path in paths for end in range(len(path.steps)))
     for *steps, key in dict.fromkeys(places):
         holder = Path(tuple(steps))
-        options = [node for node in holder.declared(schema) if _types(node) != {"null"}]
-        if options and all(key in _required(option) for option in options):
-            declared = frozenset(name for option in options for name in properties(option))
-            yield RequiredKey(holder, key, declared)
+        objects = list(filter(_describes_an_object, holder.declared(schema)))
+        instead = [keys for keys in map(_required, objects) if key not in keys]
+        if len(instead) < len(objects):
+            declared = frozenset(name for each in objects for name in properties(each))
+            yield RequiredKey(holder, key, declared, instead)
+
+
+def _describes_an_object(node: Schema) -> bool:
+    """One that only points to others does not, since `alternatives` gives those too."""
+    only_points = "properties" not in node and node.keys() & {"$ref", "allOf", "anyOf", "oneOf"}
+    return not only_points and "object" in (_types(node) or {"object"})
 
 
 def _required(node: Schema) -> list[object]:
@@ -335,7 +347,8 @@ class Lookalikes:
         return list(dict.fromkeys(found))
 
     def harmless_among(self, keys: Collection[str]) -> frozenset[str]:
-        self.search(dict.fromkeys(keys))
+        """Those of these keys that the search would pass over, whatever their values."""
+        self.search(dict.fromkeys(keys))  # which adds them to `harmless`
         return frozenset(filter(self.harmless.__contains__, keys))
 
     def is_own_key(self, path: Path, schema: Schema) -> bool:

@@ -115,9 +115,10 @@ def preparing(
         if own_flags or check.route.inner_flags:
             check.own_flags = own_flags
             check.arguments = without(check.given, own_flags + check.route.inner_flags)
-        for each in () if plain_keys.issuperset(check.arguments) else required:
-            if each.may_be_aliased_in(check.arguments):
-                check.hold(_may_be_aliased(each))
+        if not plain_keys.issuperset(check.arguments):
+            for each in required:
+                if each.may_be_aliased_in(check.arguments):
+                    check.hold(_may_be_aliased(each))
         if fill_defaults is not None:
             check.with_defaults = fill_defaults(check.arguments)
         return refuse_if_missed(check, missing) if missing else None
