@@ -58,22 +58,21 @@ TOKEN_FORMS = (
 )
 """The well-known tokens, which can be told by how they start."""
 TOKEN_AS_USER = r"(?<=://)(?=[a-zA-Z]*+\d)[a-zA-Z0-9]{32,}+(?=(?::x-oauth-basic|:)?@)"
-# A person must see where a call goes. So a token is masked only as a whole word or as a URL's user,
-# and only if its last part is longer than that of a host's name can be.
-_LONE_TOKEN = (
-    rf"""(?a)(?<![^\s"'=:])(?>{TOKEN_FORMS})(?![^\s"',;&])(?<=[^.]{{20}})"""
+_TOKEN = (
+    rf"""(?a)(?<![^\s"'=:(])(?P<word>(?>{TOKEN_FORMS}))(?=\.?(?:[\s"',;&|)]|\Z))"""
     rf"|(?<=://)(?>{TOKEN_FORMS})(?=(?::x-oauth-basic|:)?@)|{TOKEN_AS_USER}"
 )
-# A whole value that is one variable, option or header, in which nothing is a command or a path.
-# A space must follow a colon, or `secret:prod` might be what the call acts on.
-_SETTING = r"(?ai)([\w.-]{1,256}+)(?:=|: )((?:basic|bearer|token) [\w.~+/=-]++|[\w.~+=-]++)"
+"""A token that is a whole word or a URL's user, and so is no part of an address or a path."""
+_HEADER = r"(?ai)([\w-]{1,256}+): ((?:basic|bearer|token) [\w.~+/=-]++)"
+# A value of mere words may be a setting such as `disabled`, and `--secret` names what to act on.
+_SETTING = r"(?a)(?!--secrets?=)([\w.-]{1,256}+)(?:=|: )((?=\D*+\d)[\w.~+=@!#^-]{6,}+)"
 
-_URL_USER = r"://[^\s:/?#\\]*:(?!\d*[?#\\])"
+URL_USER = r"://[^\s:/?#\\]*:(?!\d*[?#\\])"
 """What comes before a URL's password. A host and port, with an `@` in the query, do not match."""
-_ANY_PASSWORD = rf"({_URL_USER})[^\s/]+@"
-PLAIN_PASSWORD = rf"""({_URL_USER})[^\s/?#\\'"`;&|(){{}}<>$]+@"""
+_ANY_PASSWORD = rf"({URL_USER})[^\s/]+@"
+PLAIN_PASSWORD = rf"""({URL_USER})[^\s/?#\\'"`;&|(){{}}<>$]+@"""
 """A password in which a shell can read no command. A mask must not hide what a person approves."""
-_WHOLE_URL = rf"(?=\S*+\Z)([\w+.:-]{{1,40}}{_URL_USER})([^@/\\]+(?:@[^@/\\?#]*)*)@.*"
+_WHOLE_URL = rf"(?=\S*+\Z)([\w+.:-]{{1,40}}{URL_USER})([^@/\\]+(?:@[^@/\\?#]*)*)@.*"
 _SIGNATURE = r"(?:\A|_)(?:sig|signature)\Z"
 # In a longer command line, `&NAME=value` can set a variable that the rest of the line runs.
 _PLAIN_URI = r"""[^\s\\'"`;|(){}<>$]*+\s*+"""
@@ -107,7 +106,7 @@ def masked(value: Any, in_url: str = _ANY_PASSWORD, depth: int = 64) -> Any:
 
 def masked_uri(text: str, in_url: str = _ANY_PASSWORD) -> str:
     """A URI, or a text that holds some, without passwords, tokens and the secrets in queries."""
-    text = re.sub(_LONE_TOKEN, MASK, text)
+    text = re.sub(_TOKEN, _masked_token, text)
     if "@" in text:
         text = _masked_passwords(text, in_url)
     return _masked_queries(text, for_approver=in_url == PLAIN_PASSWORD) if "=" in text else text
@@ -152,9 +151,18 @@ def _masked_text(text: str, in_url: str, depth: int) -> str:
     inner = embedded_json(text)
     if inner is not None and (safe := masked(inner, in_url, depth)) != inner:
         return json.dumps(safe, ensure_ascii=False)
-    if (setting := re.fullmatch(_SETTING, text)) and is_secret_name(setting[1]):
+    # Only as a whole value is neither of these a part of a command that runs.
+    setting = re.fullmatch(_HEADER, text) or re.fullmatch(_SETTING, text)
+    if setting and is_secret_name(setting[1]):
         return text[: setting.start(2)] + MASK
     return masked_uri(text, in_url)
+
+
+def _masked_token(token: re.Match[str]) -> str:
+    """A word that only starts like a token may be a path, a branch or a host, and must be seen."""
+    ending = token[0].rpartition(".")[2]
+    is_random = len(ending) >= 20 and re.search(r"[A-Z]|[a-z0-9]{20}", ending)
+    return token[0] if token["word"] and ("/" in token[0] or not is_random) else MASK
 
 
 def _masked_queries(text: str, *, for_approver: bool) -> str:

@@ -109,6 +109,7 @@ async def test_only_the_chosen_values_are_logged(path, logged):
         ({"words": ["login", "--password", "hunter2"]}, "args.words.*"),
         ({"content": "db:\n  password: hunter2\n"}, "args.content"),
         ({"note": "Use ghp_hunter2" + "a" * 30 + "."}, "args.note"),
+        ({"kind": "Secret", "data": {"a": "hunter2"}}, "args.data"),
         ({"url": "postgres://me:12#hunter2@db"}, "args.url"),
     ],
 )

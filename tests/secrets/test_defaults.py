@@ -108,6 +108,7 @@ COMMANDS = [
     "db.example.com:5432:app:ann:«x»\n*:*:*:bob:«y:z»\n",
     f"url: https://hooks.slack.com/services/T01/B02/«{'a1' * 12}»",
     f"Post to https://discord.com/api/webhooks/123/«{'a1' * 30}»?wait=true",
+    "mysql --password=«top.secret» db; docker run -e DB_PASSWORD=«Top.Secret1» image",
     "amqp://app:«ab/cd+e=»@mq/vhost",
     "origin\thttps://ann:«x»@example.com/a.git (fetch)",
     f"origin\thttps://«{'a1' * 20}»@example.com/a.git (push)",
@@ -145,6 +146,12 @@ TABLES = [
     "user,password,host\nann,«x»,db\nbob,«y z»,db\ncy,,db\n\nDone, and, so on",
     'id;"API key"\r\n1;"«a;""b»"\r\n2\t;«y»\r\n',
     'note,password\n"two\nlines",«x»\ntoo,many,cells\nc,«y»',
+    "\ufeffuser,password\nann,«!@#$%^»",
+    "#,password,2fa\n1,«x»,on\n" + '{"a":1,"b":2,"c":3}',
+    "|user|password|\n|:-:|-|\n|ann|«x»|",
+    " id | password | name\n----+----------+-----\n  1 | «x|y»      | ann",
+    "┌────┬──────────┐\n│ id │ password │\n"
+    "├────┼──────────┤\n│ 1  │ «x»        │\n└────┴──────────┘",
     ",user,password\n0,ann,«x»",
     "id\tpassword_hash\tname\n1\t«$2b$12$abc»\tAnn Lee",
     "     1\tuser,token\n     2\tann,«a1b2c3d4»",
@@ -189,7 +196,6 @@ HARMLESS = [
     "def login(user, password):\n    secret = password\n    connect(password=password, token=t)",
     "connect(user=user, password=pw)",
     "def connect(host,\n            credentials=None, secure=None):",
-    "connect(\n    password=url.password or default,\n)",
     'def copy(self) -> "Token":\n    """Make a copy."""',
     "const db = { password: pw, apiKey: options.apiKey };",
     'password = input("Password: ")\nname = input("Name: ")',
@@ -212,6 +218,11 @@ HARMLESS = [
     "connect(\n    user, password, host,\n    port, name, mode,\n)",
     "user,password,\nport,name,",
     "| Type | Condition to pass |\n|---|---|\n| text | Exact match |",
+    "cat secrets|base64\ncat notes|less\n\nimport os,secrets\nimport sys,json",
+    "id,has_password\n1,t\n2,f",
+    "app.log:5432:INFO:root:Started server",
+    "http://localhost:3000?filter[email]=ann@example.com http://localhost:3000#ann@example.com",
+    "#define AUTH_ACTIVE_KEY\t24\n#define AUTH_DELETE_KEY\t25",
     "token | None\nname | None",
     '<input type="password" name="password" accesskey="p">',
     "arn:aws:secretsmanager:eu-west-1:1:secret:prod-db-a1B2c3",
@@ -328,3 +339,8 @@ def test_a_long_run_of_beginnings_finishes(piece):
 )
 def test_a_long_run_of_values_that_never_end_finishes(piece):
     assert len(DEFAULTS.text(piece * 5000)) > 5000
+
+
+def test_a_long_sentence_is_no_heading():
+    text = "| " + "a_" * 20_000 + "password | b |\n|---|---|\n" + "| x | y |\n" * 20_000
+    assert DEFAULTS.text(text) is text

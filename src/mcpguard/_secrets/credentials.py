@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from .._conditions.patterns import compile_native
-from .._masking import TOKEN_AS_USER, TOKEN_FORMS
+from .._masking import TOKEN_AS_USER, TOKEN_FORMS, URL_USER
 from .lookalikes import is_placeholder
 from .spans import Pattern, Span
 
@@ -20,7 +20,8 @@ _BEARER_IN_PROSE = re.compile(
 
 _URL_PASSWORD = re.compile(
     rf"""
-    ://[^\s:/?\#\\]*: (?! \d*+ (?: \\ | [?\#][\w.-]++= ) )   # not a port, and then a query
+    (?: {URL_USER}   # A database's URL has no fragment, and no query without a value:
+      | (?<!http) (?<!https) ://[^\s:/?\#\\]*: (?= \d*+ [?\#] [^\s@/=]*+ @ ) )
     (?P<password>
         [^\s/"`<>@]*+ (?>(?: @ [^\s/"'`<>@?,;]*+ (?=@) )*)
         | (?!\d*+/) [\w+/=]{{1,128}}+   # Base64, whose slashes should have been escaped
@@ -38,7 +39,8 @@ _LOGIN = re.compile(
     | \blogin[ ][\w.@-]{1,64}\s{1,16}password[ ] (\S{1,512}+) (?=[ \t\r]*+(?:\n|\Z))  # .netrc
     | \b(?:PASSWORD|IDENTIFIED[ ]BY)[ ]' ((?>(?:[^'\n]|''){1,512})) '  # SQL
     | (?m:^)(?:requirepass|masterauth)[ ] (\S++)  # Redis
-    | (?m:^) [\w.*-]++ : (?:\*|\d?543\d|6432) : (?>(?:[A-Za-z_*][\w.@-]*+:){2}) (\S++)  # .pgpass
+    | (?m:^) [\w.*-]++ : (?:\*|543\d|6432) : (?>(?:[A-Za-z_*][\w.@-]*+:){2})  # .pgpass
+      (\S++) (?![^\r\n])
     | (?: slack\.com/services/T\w++/B\w++ | discord(?:app)?\.com/api/webhooks/\d++ ) / ([\w-]{20,}+)
     | (?<![\w.-]) [\w.-]{1,64}+ :(?!//) ([^\s"'`]{1,256}?) @(?:tcp[46]?|unix)\(  # a DSN in Go
     | \b(?: (?:mysql|mariadb)[\w-]{0,16}+ (?=[ ]) [^\n|;&]{0,256}? [ ]-p
@@ -55,7 +57,7 @@ _LOGIN_SIGN = (
     r"curl.* (?:-u|--user) \S+:|login \S+\s+password "
     r"|(?:PASSWORD|IDENTIFIED BY) '|requirepass |masterauth |@(?:tcp[46]?|unix)\("
     r"|(?:mysql|mariadb|sshpass|(?:docker|podman) login).* -p|redis-cli.* -a "
-    r"|:(?:\*|[0-9]?543[0-9]|6432):[A-Za-z_*]|slack\.com/services/|/api/webhooks/"
+    r"|:(?:\*|543[0-9]|6432):[A-Za-z_*]|slack\.com/services/|/api/webhooks/"
 )
 _has_login_sign = compile_native(_LOGIN_SIGN)
 

@@ -9,11 +9,15 @@ from .lines import LINE_NUMBER
 from .names import Names
 from .values import Secret, end_of
 
-_LINE = re.compile(r"[^\r\n]++")
-_LINE_BREAK = re.compile(r"\r?\n")
+_LONGEST_HEADING = 64
+_BARS = "|│"
+
+_LINE = re.compile(r"[^\r\n\ufeff][^\r\n]*+")
+_NEXT_ROW = re.compile(r"\r?\n(?![{\[])")  # a line of JSON is no row
 _MARGIN = re.compile(rf"[ \t]*+{LINE_NUMBER}")
-_RULE = re.compile(rf"\r?\n(?:{_MARGIN.pattern})?[|+: ]*+--[-|+: ]*+(?![^\r\n])")
-_PLAIN_HEADING = re.compile(r"[^\W\d][\w .-]{0,63}(?<! )")
+_RULE = re.compile(rf"\r?\n(?:{_MARGIN.pattern})?[|+:├ ]*+[-─][-|+:─┼┤ ]*+(?![^\r\n])")
+_PLAIN_HEADING = re.compile(r"#|\w[\w .#/-]*+(?<! )")
+_MAY_HEAD_OTHER_THINGS = re.compile(r"(?i)\A(?:has|is|uses?|needs?|requires?)[_ ]|secrets\Z")
 _CELLS = {
     delimiter: re.compile(
         rf"""
@@ -22,7 +26,7 @@ _CELLS = {
         """,
         re.VERBOSE,
     )
-    for delimiter in "|\t,;"
+    for delimiter in f"{_BARS}\t,;"
 }
 
 
@@ -44,7 +48,7 @@ class _Layout(NamedTuple):
 
     def rows(self, text: str, end: int) -> Iterator[list[re.Match[str]]]:
         """The rows that follow the one that ends here, as far as a line without a delimiter."""
-        while line_break := _LINE_BREAK.match(text, end_of(_RULE, text, end)):
+        while line_break := _NEXT_ROW.match(text, end_of(_RULE, text, end)):
             row = self.cells(text, line_break.end())
             if len(row) == 1:
                 return
@@ -54,19 +58,41 @@ class _Layout(NamedTuple):
 
 def find(text: str, names: Names) -> Iterator[Secret]:
     """The cells under each heading that is one of the names."""
-    position = 0 if names.has_heading(text) else len(text)
+    if not names.has_heading(text):
+        return
+    position = 0
     while line := _LINE.search(text, position):
         position = line.end()
-        layout = _layout_of(line[0]) if names.has_heading(f"{line[0]}\n") else None
-        if layout is None:
+        if not (names.has_heading(f"{line[0]}\n") and (layout := _layout_of(line[0]))):
             continue
         headings = _headings(line[0], layout, is_underlined=bool(_RULE.match(text, position)))
         columns = {column: name for column, name in enumerate(headings) if names.is_wanted(name)}
-        for row in layout.rows(text, position) if columns else ():
+        if not columns:
+            continue
+        for row in layout.rows(text, position):
             position = row[-1].end()
-            for column, name in columns.items() if len(row) == len(headings) else ():
-                if secret := _secret_in(row[column], name, names.is_listed(name)):
-                    yield secret
+            extra = len(row) - len(headings)
+            if extra == 0:
+                yield from _secrets_in(row, columns, names)
+            elif extra > 0 and layout.delimiter in _BARS:
+                # A database prints a bar in a value as it is, and nothing tells which value had it.
+                yield _trimmed(text, row[min(columns)].start(), row[max(columns) + extra].end())
+
+
+def _secrets_in(
+    row: list[re.Match[str]], columns: dict[int, str], names: Names
+) -> Iterator[Secret]:
+    for column, name in columns.items():
+        cell = row[column]
+        secret = _trimmed(cell.string, *cell.span(cell.lastgroup or 0))
+        value = cell.string[secret.start : secret.end]
+        if value and (names.is_listed(name) or _is_secret(name, value)):
+            yield secret
+
+
+def _trimmed(text: str, start: int, end: int) -> Secret:
+    value = text[start:end].lstrip()
+    return Secret(end - len(value), end - len(value) + len(value.rstrip()))
 
 
 def _layout_of(line: str) -> _Layout | None:
@@ -76,27 +102,23 @@ def _layout_of(line: str) -> _Layout | None:
 
 
 def _headings(line: str, layout: _Layout, is_underlined: bool) -> list[str]:
-    """None of them unless the line is plainly a table's first, and no list of names in code."""
+    """The headings in a line. There are none if it may as well be a list of names in code."""
     headings = [cell[cell.lastgroup or 0] for cell in layout.cells(line, 0)]
     if is_underlined:
-        return [heading.strip(" *`") for heading in headings]
-    # pandas leaves out the heading of its first column.
-    named = headings[1:] if headings[0] == "" and layout.delimiter == "," else headings
-    return headings if all(map(_PLAIN_HEADING.fullmatch, named)) else []
-
-
-def _secret_in(cell: re.Match[str], name: str, is_listed: bool) -> Secret | None:
-    part = cell.lastgroup or 0
-    value = cell[part].strip()
-    if not (value and (is_listed or _is_secret(name, value))):
-        return None
-    start = cell.start(part) + cell[part].index(value)
-    return Secret(start, start + len(value))
+        headings = [heading.strip(" *`") for heading in headings]
+    else:
+        # pandas leaves out the heading of its first column.
+        named = headings[1:] if headings[0] == "" and layout.delimiter == "," else headings
+        if not all(map(_PLAIN_HEADING.fullmatch, named)):
+            return []
+    return [heading if len(heading) <= _LONGEST_HEADING else "" for heading in headings]
 
 
 def _is_secret(name: str, value: str) -> bool:
-    """A manual has columns such as `Token` and `Condition to pass`, and ticks or dashes in some."""
-    is_doubtful = lookalikes.is_ordinary_name(name) or lookalikes.is_prose(name)
-    if is_doubtful and not lookalikes.looks_random(value):
+    """Whether a cell under a secret's name may be the secret, and not a dash or a description."""
+    # Tables also have columns such as `Token`, `has_password` and `Condition to pass`.
+    doubts = lookalikes.is_ordinary_name, lookalikes.is_prose, _MAY_HEAD_OTHER_THINGS.search
+    if any(doubt(name) for doubt in doubts) and not lookalikes.looks_random(value):
         return False
-    return any(map(str.isalnum, value)) and lookalikes.is_secret_value(name, value)
+    is_a_sign = len(value) <= 3 and not any(map(str.isalnum, value))
+    return not is_a_sign and lookalikes.is_secret_value(name, value)

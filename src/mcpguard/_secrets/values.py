@@ -403,14 +403,14 @@ class Value:
             return True
         if _START_OF_CODE.match(value):  # so does a password such as `k9(Zq!x`
             return not (is_random and ends_line) or _MARK_OF_CODE.search(value) is not None
-        if "." in bare and _VARIABLE.fullmatch(bare) and is_secret_name(bare):
-            return True  # as in `user.password`
         is_argument = bare != value or self._text.startswith((",", ")"), end)
         is_field = self._is_tight and not ends_line and self._text[end] in " \"'"
         if is_field or (self._is_environment and not is_argument):
             return False
         if not _VARIABLE.fullmatch(bare):
             return not is_random and self._is_amid_code()
+        if "." in bare and is_secret_name(bare):  # as in `user.password`
+            return True
         if is_secret_name(bare) or not bare.isalnum():
             return is_argument or self._is_amid_code()
         return (bare.isalpha() or not is_random) and self._is_amid_code()
