@@ -5,12 +5,11 @@ would make a terminal non-blocking for everyone who shares it.
 """
 
 import asyncio
-import concurrent.futures
 import contextlib
 import os
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from .._observe.spool import write_all
@@ -60,24 +59,10 @@ class StdioFront:
         await self._relay.announce_list_change()
 
     async def _talk(self) -> None:
-        loop, lines, ended = asyncio.get_running_loop(), Lines(), asyncio.Event()
-
-        async def take(chunk: bytes) -> None:
+        lines = Lines()
+        async for chunk in _input():
             for line in lines.feed(chunk):
                 await self._take_line(line)
-
-        def read() -> None:
-            # Each chunk is dealt with before the next is read, so a flood waits in the pipe.
-            with contextlib.suppress(RuntimeError, concurrent.futures.CancelledError):  # at exit
-                try:
-                    while chunk := _read_input():
-                        asyncio.run_coroutine_threadsafe(take(chunk), loop).result()
-                finally:
-                    loop.call_soon_threadsafe(ended.set)
-
-        threading.Thread(target=read, daemon=True).start()
-        await ended.wait()
-        await take(b"")
         await self._relay.confirm_start()
         with contextlib.suppress(TimeoutError):  # a script may close its end, and then read
             await asyncio.wait_for(self._relay.settled(), _LAST_ANSWERS_SECONDS)
@@ -165,6 +150,25 @@ class _StartingRelay(Relay):
     def _give_up(self, cause: str) -> None:
         if not self._has_started.is_set() and not self.failure.done():
             self.failure.set_result(cause)
+
+
+async def _input() -> AsyncIterator[bytes]:
+    """The chunks of stdin, of which the last is empty."""
+    loop, chunks = asyncio.get_running_loop(), asyncio.Queue[bytes]()
+    # A flood waits in the pipe. With room for two chunks, the thread seldom has to be woken.
+    room = threading.Semaphore(2)
+
+    def read() -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            while room.acquire() and (chunk := _read_input()):
+                loop.call_soon_threadsafe(chunks.put_nowait, chunk)
+            loop.call_soon_threadsafe(chunks.put_nowait, b"")
+
+    threading.Thread(target=read, daemon=True).start()
+    while chunk := await chunks.get():
+        yield chunk
+        room.release()
+    yield b""
 
 
 def _read_input() -> bytes:
