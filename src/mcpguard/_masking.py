@@ -57,10 +57,11 @@ TOKEN_FORMS = (
     r"|(?:npm|hf)_[A-Za-z0-9]{34,}|pypi-AgE[A-Za-z0-9_-]{50,}"
 )
 """The well-known tokens, which can be told by how they start."""
-TOKEN_AS_USER = r"(?<=://)(?=[a-zA-Z]*+\d)[a-zA-Z0-9]{32,}+(?=(?::x-oauth-basic|:)?@)"
+_END_OF_USER = r"(?=(?::x-oauth-basic|:)?@)"
+TOKEN_AS_USER = rf"(?<=://)(?=[a-zA-Z]*+\d)[a-zA-Z0-9]{{32,}}+{_END_OF_USER}"
 _TOKEN = (
     rf"""(?a)(?<![^\s"'=:(])(?P<word>(?>{TOKEN_FORMS}))(?=\.?(?:[\s"',;&|)]|\Z))"""
-    rf"|(?<=://)(?>{TOKEN_FORMS})(?=(?::x-oauth-basic|:)?@)|{TOKEN_AS_USER}"
+    rf"|(?<=://)(?>{TOKEN_FORMS}){_END_OF_USER}|{TOKEN_AS_USER}"
 )
 """A token that is a whole word or a URL's user, and so is no part of an address or a path."""
 _HEADER = r"(?ai)([\w-]{1,256}+): ((?:basic|bearer|token) [\w.~+/=-]++)"

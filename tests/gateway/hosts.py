@@ -18,11 +18,11 @@ import pytest
 MCPGUARD = [sys.executable, "-c", "from mcpguard._cli import main; main()"]
 PATIENCE = 60
 WAYS = ["stdio", "url", "port"]
+"""A stdio client of a stdio server, a stdio client of an HTTP one, and HTTP on both sides."""
 each_way = pytest.mark.parametrize(
     "way", [WAYS[0], *(pytest.param(way, marks=pytest.mark.slow) for way in WAYS[1:])]
 )
 """For what the one relay does alike on each way. `make test` runs it over stdio alone."""
-"""A stdio client of a stdio server, a stdio client of an HTTP one, and HTTP on both sides."""
 ENVELOPE = {
     "io.modelcontextprotocol/protocolVersion": "2026-07-28",
     "io.modelcontextprotocol/clientCapabilities": {},

@@ -93,6 +93,10 @@ def _types(node: Schema) -> set[str]:
     return {_TYPE_NAMES.get(type(choice), "null") for choice in _choices(node)}
 
 
+def _may_be_an_object(node: Schema) -> bool:
+    return "object" in (_types(node) or {"object"})
+
+
 def _choices(node: Schema) -> list[object]:
     choices = [node["const"]] if "const" in node else node.get("enum")
     return choices if isinstance(choices, list) else []
@@ -125,7 +129,7 @@ def _filler(node: object, paths: list[Steps], root: Schema) -> Fill | None:
     objects = [
         (_fit_test(option, root), _object_filler(option, paths, root))
         for option in options
-        if "object" in (_types(option) or {"object"})
+        if _may_be_an_object(option)
     ]
     fills = arrays + [fill for _, fill in objects if fill]
     if not fills:
@@ -296,7 +300,7 @@ def required_keys(paths: Iterable[Path], schema: Schema) -> Iterator[RequiredKey
 def _describes_an_object(node: Schema) -> bool:
     """One that only points to others does not, since `alternatives` gives those too."""
     only_points = "properties" not in node and node.keys() & {"$ref", "allOf", "anyOf", "oneOf"}
-    return not only_points and "object" in (_types(node) or {"object"})
+    return not only_points and _may_be_an_object(node)
 
 
 def _required(node: Schema) -> list[object]:

@@ -8,7 +8,8 @@ from .names import NEAR
 LINE_NUMBER = r"(?:[\w./-]++:)?\d++[:\t→]"
 """A pattern for a line's number, and for the name of its file."""
 
-_NUMBERED = re.compile(rf"[ \t]*+{LINE_NUMBER}")
+MARGIN = re.compile(rf"[ \t]*+{LINE_NUMBER}")
+"""What stands before the text of a numbered line."""
 # grep sets off the lines around a match with hyphens.
 _NUMBER_BELOW = r"[ \t]*+(?:[\w./-]{1,256}?[:-])??\d{1,12}+[-:\t→]"
 _LINE_BELOW = {
@@ -35,7 +36,7 @@ def lines_under(text: str, position: int, before_key: str) -> Iterator[re.Match[
     They are indented further, or are the items of a list at the key's own depth. If the key is
     indented, the text may be a diff, so a sign in the first column counts as indentation.
     """
-    number = _NUMBERED.match(before_key)
+    number = MARGIN.match(before_key)
     indent = before_key[number.end() :] if number else before_key
     line_below = _LINE_BELOW[number is not None, indent.startswith((" ", "+", "-"))]
     while line := line_below.match(text, position):

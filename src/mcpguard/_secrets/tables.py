@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from . import lookalikes
-from .lines import LINE_NUMBER
+from .lines import MARGIN
 from .names import Names
 from .values import Secret, end_of
 
@@ -14,8 +14,7 @@ _BARS = "|│"
 
 _LINE = re.compile(r"[^\r\n\ufeff][^\r\n]*+")
 _NEXT_ROW = re.compile(r"\r?\n(?![{\[])")  # a line of JSON is no row
-_MARGIN = re.compile(rf"[ \t]*+{LINE_NUMBER}")
-_RULE = re.compile(rf"\r?\n(?:{_MARGIN.pattern})?[|+:├ ]*+[-─][-|+:─┼┤ ]*+(?![^\r\n])")
+_RULE = re.compile(rf"\r?\n(?:{MARGIN.pattern})?[|+:├ ]*+[-─][-|+:─┼┤ ]*+(?![^\r\n])")
 _PLAIN_HEADING = re.compile(r"#|\w[\w .#/-]*+(?<! )")
 _MAY_HEAD_OTHER_THINGS = re.compile(r"(?i)\A(?:has|is|uses?|needs?|requires?)[_ ]|secrets\Z")
 _CELLS = {
@@ -37,7 +36,7 @@ class _Layout(NamedTuple):
 
     def cells(self, text: str, start: int) -> list[re.Match[str]]:
         """The cells of the row that starts here."""
-        position = end_of(_MARGIN, text, start) if self.has_margin else start
+        position = end_of(MARGIN, text, start) if self.has_margin else start
         cells = []
         while cell := _CELLS[self.delimiter].match(text, position):
             cells.append(cell)
@@ -58,7 +57,7 @@ class _Layout(NamedTuple):
 
 def find(text: str, names: Names) -> Iterator[Secret]:
     """The cells under each heading that is one of the names."""
-    if not names.has_heading(text):
+    if not (names.signs and names.has_heading(text)):
         return
     position = 0
     while line := _LINE.search(text, position):
@@ -96,7 +95,7 @@ def _trimmed(text: str, start: int, end: int) -> Secret:
 
 
 def _layout_of(line: str) -> _Layout | None:
-    margin = end_of(_MARGIN, line, 0)
+    margin = end_of(MARGIN, line, 0)
     delimiter = next(filter(line[margin:].__contains__, _CELLS), None)
     return None if delimiter is None else _Layout(delimiter, margin > 0)
 

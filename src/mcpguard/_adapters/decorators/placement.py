@@ -30,13 +30,13 @@ _REGISTRIES = {
 
 def is_just_registered(function: object) -> bool:
     """Whether a decorator further down the same `def` has given this function to a server."""
-    *_, plain = layers(function)
+    *_, plain = own = list(layers(function))
     is_any_loaded = any(module in sys.modules for module, _ in _REGISTRIES)
     frame = _frame_defining(plain) if is_any_loaded else None
     if frame is None:
         return False
     variables = [*frame.f_locals.values(), *frame.f_globals.values()]
-    if not set(map(id, layers(function))).isdisjoint(map(id, variables)):
+    if not set(map(id, own)).isdisjoint(map(id, variables)):
         return False  # the `def` is over, and a program may serve a function both bare and guarded
     owner = frame.f_locals.get("self")
     modules = [each for each in variables if type(each) is types.ModuleType]
