@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_camel
 
 import peers
 import ways
+from adapters.server_kinds import each_make, opened
 from mcpguard import Guard
 from mcpguard._conditions.paths import parse_path
 from mcpguard._conditions.reading import Lookalikes
@@ -225,3 +226,25 @@ async def test_a_further_entry_is_not_held_to_the_keys_of_a_named_one():
     guard.tools("t").deny_if("args.vms.*.vmid", "eq", 105)
     schema = declaring(vms=declaring(main=BY_ID) | {"additionalProperties": True})
     assert await guard.authorize("t", {"vms": {"other": {"name": "a"}}}, schema=schema)
+
+
+class Options(BaseModel):
+    force: bool = Field(False, validation_alias=AliasChoices("force", "hard"))
+
+
+@each_make
+async def test_a_wrapped_server_knows_the_aliases_of_an_optional_argument(make):
+    server, guard, ran = make("s"), Guard(), []
+
+    @server.tool()
+    def stop(
+        node: Annotated[str, Field(validation_alias=AliasChoices("node", "host"))] = "lab",
+        options: Options | None = None,
+    ) -> None:
+        ran.append(node)
+
+    guard.tools("stop").deny_if("args.node", "eq", "prod").deny_if("args.options.force", "eq", True)
+    calls = {"host": "prod"}, {"options": {"hard": True}}, {"options": {"note": True}}
+    async with opened(guard.wrap(server)) as peer:
+        assert [await peer.code("stop", **sent) for sent in calls] == [INVALID, INVALID, "ok"]
+    assert ran == ["lab"]

@@ -264,37 +264,41 @@ def _table(node: Schema, keyword: str) -> dict[str, Any]:
     return table if isinstance(table, dict) else {}
 
 
-class RequiredKey(NamedTuple):
-    """A key on a rule's path that the schema requires. The server may also take it under an alias
-    that it does not list, as `file_path` for `path`, and the rule would not see that value."""
+class KeyOnPath(NamedTuple):
+    """A key on a rule's path. The server may also take it under an alias that it does not list, as
+    `file_path` for `path`, and the rule would not see that value."""
 
     holder: Path
     key: str
     declared: frozenset[str]
     instead: list[list[object]]
-    """What each alternative of a union requires, if it does without this key."""
+    """Sets of keys, any one of which makes an object valid without this key."""
 
-    def may_be_aliased_in(self, arguments: Arguments) -> bool:
-        """Whether it is left out beside a key that the schema does not list."""
-        holders, _ = follow(arguments, self.holder.steps)
-        return any(
-            self.key not in each
-            and not self.declared.issuperset(each)
-            and not any(all(str(key) in each for key in keys) for keys in self.instead)
-            for each in holders
-            if type(each) is dict
-        )
+    def may_be_aliased_in(
+        self, arguments: Arguments, aliases_of: Callable[[str], Collection[str]]
+    ) -> bool:
+        """Whether it is left out beside an unlisted key that is known to be an alias of it, or
+        that must be one if the call is to be valid."""
+        for each in follow(arguments, self.holder.steps)[0]:
+            if type(each) is not dict or self.key in each or self.declared.issuperset(each):
+                continue
+            is_valid = any(all(str(key) in each for key in keys) for keys in self.instead)
+            if not is_valid or (each.keys() - self.declared).intersection(aliases_of(self.key)):
+                return True
+        return False
 
 
-def required_keys(paths: Iterable[Path], schema: Schema) -> Iterator[RequiredKey]:
+def keys_on(paths: Iterable[Path], schema: Schema) -> Iterator[KeyOnPath]:
     places = (path.steps[: end + 1] for path in paths for end in range(len(path.steps)))
     for *steps, key in dict.fromkeys(places):
         holder = Path(tuple(steps))
         objects = list(filter(_describes_an_object, holder.declared(schema)))
+        declared = frozenset(name for each in objects for name in properties(each))
         instead = [keys for keys in map(_required, objects) if key not in keys]
         if len(instead) < len(objects):
-            declared = frozenset(name for each in objects for name in properties(each))
-            yield RequiredKey(holder, key, declared, instead)
+            yield KeyOnPath(holder, key, declared, instead)
+        elif key in declared:
+            yield KeyOnPath(holder, key, declared, [[]])
 
 
 def _describes_an_object(node: Schema) -> bool:

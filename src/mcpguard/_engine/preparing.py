@@ -1,11 +1,12 @@
 """The step that makes a call's arguments fit to be judged, before any rule reads them."""
 
 from collections.abc import Awaitable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from .._conditions.arguments import snapshot, without
 from .._conditions.paths import Path, Schema, cached_by_schema, properties
-from .._conditions.reading import Fill, Lookalikes, RequiredKey, defaults_filler, required_keys
+from .._conditions.reading import Fill, KeyOnPath, Lookalikes, defaults_filler, keys_on
 from .._refusal import Refusal
 from .._text import printable, suggest
 from .check import Check
@@ -38,7 +39,7 @@ class _FromSchema(NamedTuple):
     own_flags: tuple[str, ...]
     fill_defaults: Fill | None
     missing: list[Expected]
-    required: list[RequiredKey]
+    keys: list[KeyOnPath]
     plain_keys: frozenset[str]
     """The declared arguments that look like no other, and that no path leads into."""
 
@@ -74,7 +75,7 @@ def preparing(
             own_flags=undeclared(flags, schema),
             fill_defaults=defaults_filler(paths, schema),
             missing=list(missing_from(schema, expected)),
-            required=list(required_keys(paths, schema)),
+            keys=list(keys_on(paths, schema)),
             plain_keys=lookalikes.harmless_among(properties(schema)),
         )
 
@@ -109,15 +110,16 @@ def preparing(
             if schema is None or not lookalikes.is_own_key(path, schema):
                 check.hold(_differs_by_spelling(path))
         learnt = _NO_SCHEMA if schema is None else from_schema(schema)
-        own_flags, fill_defaults, missing, required, plain_keys = learnt
+        own_flags, fill_defaults, missing, keys, plain_keys = learnt
         if schema is not None and not (own_flags or fill_defaults or missing):
             uneventful = schema, plain_keys
         if own_flags or check.route.inner_flags:
             check.own_flags = own_flags
             check.arguments = without(check.given, own_flags + check.route.inner_flags)
         if not plain_keys.issuperset(check.arguments):
-            for each in required:
-                if each.may_be_aliased_in(check.arguments):
+            aliases_of = partial(check.route.connection.aliases, check.route.function)
+            for each in keys:
+                if each.may_be_aliased_in(check.arguments, aliases_of):
                     check.hold(_may_be_aliased(each))
         if fill_defaults is not None:
             check.with_defaults = fill_defaults(check.arguments)
@@ -146,6 +148,6 @@ def _differs_by_spelling(path: Path) -> Refusal:
     )
 
 
-def _may_be_aliased(required: RequiredKey) -> Refusal:
-    name = printable(str(Path((*required.holder.steps, required.key))), 200)
+def _may_be_aliased(absent: KeyOnPath) -> Refusal:
+    name = printable(str(Path((*absent.holder.steps, absent.key))), 200)
     return Refusal("invalid_arguments", f"{name} is missing; send it under exactly that name")

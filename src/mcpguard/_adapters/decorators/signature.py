@@ -14,6 +14,7 @@ from pydantic.fields import FieldInfo
 
 from ..._conditions.arguments import SCALARS, Arguments, alias_of, unpacked
 from ..._conditions.paths import Path, Schema
+from ..._conditions.references import objects_in
 from ..._engine.route import FLAG_DESCRIPTION
 from ..._text import embedded_json
 from ..._values import PolicyError
@@ -165,6 +166,21 @@ class Signature:
                     found |= {field: (self.names[0], field) for field in fields}
         return found
 
+    def names_of_fields(self) -> Iterator[set[str]]:
+        """For each parameter and each field below it, all the names that pydantic knows it by."""
+        for name, parameter in self._own.items():
+            for field in _fields(parameter):
+                alias = field.validation_alias
+                paths = alias if isinstance(alias, str | None) else alias.convert_to_aliases()
+                yield {name, *_first_keys(paths)}
+        with contextlib.suppress(*_NO_SCHEMA):
+            for node in objects_in(self._model.__pydantic_core_schema__):
+                if node.get("type") in ("model-fields", "typed-dict"):
+                    for name, member in node["fields"].items():
+                        yield {name, *_first_keys(member.get("validation_alias"))}
+                elif node.get("type") == "dataclass-field":
+                    yield {node["name"], *_first_keys(node.get("validation_alias"))}
+
     def loses(self, path: Path) -> bool:
         """Whether the path uses a name that is gone by the time the function gets the value."""
         with contextlib.suppress(*_NO_SCHEMA):
@@ -224,9 +240,16 @@ def _lost_names(
     if gone:
         yield own
     if aliased and (plain or gone):
-        yield from [alias] if isinstance(alias, str) else (path[0] for path in alias)
+        yield from _first_keys(alias)
     for key, child in node.items():
         yield from _lost_names(child, key, plain, by_alias)
+
+
+def _first_keys(alias: Any) -> list[str]:
+    """The keys that an alias reads. It may be a name, a path, or a list of paths."""
+    if not isinstance(alias, list):
+        return [] if alias is None else [alias]
+    return [path[0] for path in alias] if isinstance(alias[0], list) else alias[:1]
 
 
 def _resolved(annotation: Any, scope: dict[str, Any]) -> Any:

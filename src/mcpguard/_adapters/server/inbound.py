@@ -1,5 +1,6 @@
 """The server's side of a request: who is calling, and how to reach a person behind the client."""
 
+import functools
 import inspect
 import secrets
 from collections.abc import Awaitable, Callable, Collection, Hashable, Sequence
@@ -11,6 +12,7 @@ from ..._conditions.facts import ANONYMOUS, identify
 from ..._conditions.paths import Schema
 from ..._engine.route import AskNextRound, Connection, Definition, Question
 from ..._observe.log import log
+from ..decorators.signature import Signature
 from ..hosts import ambient_principal, principal
 from ..protocol import approval_form, approves, can_show_form, dumped, is_modern
 from ..sdk import MCP2
@@ -24,6 +26,11 @@ LookUp = Callable[[str, Hashable, Page | None], Awaitable[Sequence[Definition] |
 def check_sdk() -> None:
     if MCP2:
         need_later(ServerSession, "_connection")
+
+
+@functools.lru_cache(maxsize=256)
+def _names_of_fields(function: Any) -> list[set[str]]:
+    return list(Signature(function).names_of_fields())
 
 
 class Inbound(Connection):
@@ -60,6 +67,12 @@ class Inbound(Connection):
 
     async def definitions(self, tool: str) -> Sequence[Definition] | None:
         return await self._look_up(tool, (self._caller, self.session()), self._page)
+
+    def aliases(self, function: object, key: str) -> Collection[str]:
+        try:
+            return {name for names in _names_of_fields(function) if key in names for name in names}
+        except Exception:  # it has no function, or none whose types can be read
+            return ()
 
     def session(self) -> str | None:
         if self._context is None or self.modern or self._context.session.client_params is None:
