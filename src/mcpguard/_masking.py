@@ -66,7 +66,10 @@ _TOKEN = (
 """A token that is a whole word or a URL's user, and so is no part of an address or a path."""
 _HEADER = r"(?ai)([\w-]{1,256}+): ((?:basic|bearer|token) [\w.~+/=-]++)"
 # A value of mere words may be a setting such as `disabled`, and `--secret` names what to act on.
-_SETTING = r"(?a)(?!--secrets?=)([\w.-]{1,256}+)(?:=|: )((?=\D*+\d)[\w.~+=@!#^-]{6,}+)"
+_MADE_UP = r"(?=[A-Za-z_.~+=@!#^-]*+\d)[\w.~+=@!#^-]{6,}+"
+_SETTING = rf"(?a)([\w.-]{{1,256}}+): ({_MADE_UP})"
+_ASSIGNMENT = rf"""(?a)(?<![^\s"';])(?!--secrets?=)([\w.-]{{1,256}}+)=({_MADE_UP})(?![^\s"';&|])"""
+"""A word that sets a variable or an option. Wherever it stands in a line, it is no command."""
 
 URL_USER = r"://[^\s:/?#\\]*:(?!\d*[?#\\])"
 """What comes before a URL's password. A host and port, with an `@` in the query, do not match."""
@@ -156,7 +159,11 @@ def _masked_text(text: str, in_url: str, depth: int) -> str:
     setting = re.fullmatch(_HEADER, text) or re.fullmatch(_SETTING, text)
     if setting and is_secret_name(setting[1]):
         return text[: setting.start(2)] + MASK
-    return masked_uri(text, in_url)
+    return masked_uri(re.sub(_ASSIGNMENT, _masked_assignment, text), in_url)
+
+
+def _masked_assignment(word: re.Match[str]) -> str:
+    return f"{word[1]}={MASK}" if is_secret_name(word[1]) else word[0]
 
 
 def _masked_token(token: re.Match[str]) -> str:

@@ -37,6 +37,8 @@ TOKEN = "ghp_" + "a1" * 18
         ({"a": ["Authorization: Bearer a/b"]}, '{"a": ["Authorization: [masked]"]}'),
         ({"a": ["PASS=p@ss!1", "--pin=471100"]}, '{"a": ["PASS=[masked]", "--pin=[masked]"]}'),
         ({"a": f"echo {TOKEN}|gh; ({TOKEN})"}, '{"a": "echo [masked]|gh; ([masked])"}'),
+        ({"a": "DB_PASS=hunter2 psql;reboot"}, '{"a": "DB_PASS=[masked] psql;reboot"}'),
+        ({"a": "login --token=a1b2c3;reboot"}, '{"a": "login --token=[masked];reboot"}'),
         ({"pat": TOKEN}, '{"pat": "[masked]"}'),
         ({"a": f"curl -H 'X: token {TOKEN}' h"}, """{"a": "curl -H 'X: token [masked]' h"}"""),
         ({"a": f"git clone https://{TOKEN}@h/a"}, '{"a": "git clone https://[masked]@h/a"}'),
