@@ -109,6 +109,8 @@ COMMANDS = [
     f"url: https://hooks.slack.com/services/T01/B02/«{'a1' * 12}»",
     f"Post to https://discord.com/api/webhooks/123/«{'a1' * 30}»?wait=true",
     "mysql --password=«top.secret» db; docker run -e DB_PASSWORD=«Top.Secret1» image",
+    "const password = `«hunter2»`;",
+    "Your password is «hunter2». The password for ann is now '«a1b2c3»'",
     "amqp://app:«ab/cd+e=»@mq/vhost",
     "origin\thttps://ann:«x»@example.com/a.git (fetch)",
     f"origin\thttps://«{'a1' * 20}»@example.com/a.git (push)",
@@ -122,6 +124,8 @@ COMMANDS = [
     f"Use «Bearer {'a1' * 15}».",
 ]
 RECORDS = [
+    '{"columns": ["id", "password"], "rows": [[1, "«x»"], [2, null], [3, "«y»"]]}',
+    '{"table": [["user", "password"], ["ann", "«hunter2»"]]}',
     '{"SLACK_TOKEN": "«x»", "nextPageToken": "y"}',
     '{"Env": ["PATH=/bin", "DB_PASSWORD=«a,b»", "DATABASE_URL=mysql://app:«x»@db/app"]}',
     '{"Cmd": ["--password", "«x»", "--user", "ann", "--token", "-v", "--api-key=«y»"]}',
@@ -152,6 +156,13 @@ TABLES = [
     " id | password | name\n----+----------+-----\n  1 | «x|y»      | ann",
     "┌────┬──────────┐\n│ id │ password │\n"
     "├────┼──────────┤\n│ 1  │ «x»        │\n└────┴──────────┘",
+    "user, password\nann, «hunter2»",
+    "NAME   PASSWORD   AGE\nann    «hunter2»    3d\nbob    «a1b2c3»     4d",
+    "  user  password\n0  ann   «hunter2»",
+    "user  password\n----  --------\nann   «x»      \nbob   «y»",
+    "-[ RECORD 1 ]---\nuser     | ann\npassword | «x»\nhost     | db",
+    "INSERT INTO users (id, `password`, at) VALUES (1, '«it''s»', NOW()),\n(2, '«y»', NULL);",
+    "[('user', 'password'), ('ann', '«hunter2»')]",
     ",user,password\n0,ann,«x»",
     "id\tpassword_hash\tname\n1\t«$2b$12$abc»\tAnn Lee",
     "     1\tuser,token\n     2\tann,«a1b2c3d4»",
@@ -223,6 +234,12 @@ HARMLESS = [
     "app.log:5432:INFO:root:Started server",
     "http://localhost:3000?filter[email]=ann@example.com http://localhost:3000#ann@example.com",
     "#define AUTH_ACTIVE_KEY\t24\n#define AUTH_DELETE_KEY\t25",
+    "PASSWORD=`cat file1`\nconst token = `a1${b}`\nThe password is too short for 2 users.",
+    "INSERT INTO users (name, password) VALUES (?, ?); INSERT INTO a (password) VALUES ('%s')",
+    "[('a', 'b'), ('password', 'secret'), ('server', 'server1')]",
+    "Name     Meaning\n-------  -------\nsecret   The key\n-------  -------\ntimeout  Seconds",
+    "[('password', 'secret'), ('server', 'server1')]",
+    "------- -------\nsecret   The key\n------- -------\ntimeout  Seconds",
     "token | None\nname | None",
     '<input type="password" name="password" accesskey="p">',
     "arn:aws:secretsmanager:eu-west-1:1:secret:prod-db-a1B2c3",
@@ -288,6 +305,7 @@ def test_a_secret_is_found_wherever_it_lies_in_a_long_text():
         "?ssn=«x»&age=1 --ssn «x» user.ssn = «x»",
         "<ssn>«x»</ssn> {name: ssn, value: «x»}",
         "name,SSN,Date of birth,password\nAnn,«078-05-1120»,«1 May 1990»,x",
+        "INSERT INTO a (name, ssn) VALUES ('Ann', '«078»')",
         "Date of birth: «1 May 1990»\nssn2: x\nmy_ssn: x\npassword: x",
     ],
 )
@@ -335,7 +353,15 @@ def test_a_long_run_of_beginnings_finishes(piece):
 
 @pytest.mark.parametrize(
     "piece",
-    ['"password":{"a":', "<password><![CDATA[", '<pin a="', 'a,pin\n"', " " * 300 + "password:\n"],
+    [
+        '"password":{"a":',
+        "<password><![CDATA[",
+        '<pin a="',
+        'a,pin\n"',
+        "(a,pin),('",
+        "[pin,",
+        " " * 300 + "password:\n",
+    ],
 )
 def test_a_long_run_of_values_that_never_end_finishes(piece):
     assert len(DEFAULTS.text(piece * 5000)) > 5000

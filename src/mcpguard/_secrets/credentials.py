@@ -38,6 +38,9 @@ _LOGIN = re.compile(
     \bcurl [^\n]{0,256}? [ ](?:-u|--user)[ ]['"]?[\w.@-]{1,64}: ([^\s'"\\]++)
     | \blogin[ ][\w.@-]{1,64}\s{1,16}password[ ] (\S{1,512}+) (?=[ \t\r]*+(?:\n|\Z))  # .netrc
     | \b(?:PASSWORD|IDENTIFIED[ ]BY)[ ]' ((?>(?:[^'\n]|''){1,512})) '  # SQL
+    | \b(?i: pass(?:word|phrase) (?:[ ]for[ ][\w.@-]{1,64})?  # a sentence
+            [ ](?:is|was|set[ ]to)(?:[ ]now)? ) :?[ ]
+      ["'`]? (?=[^\s"'`\d]{0,64}+\d) ([^\s"'`\\]{6,128}?) (?=["'`]|[.,]?(?:\s|\Z))
     | (?m:^)(?:requirepass|masterauth)[ ] (\S++)  # Redis
     | (?m:^) [\w.*-]++ : (?:\*|543\d|6432) : (?>(?:[A-Za-z_*][\w.@-]*+:){2})  # .pgpass
       (\S++) (?![^\r\n])
@@ -57,6 +60,7 @@ _LOGIN_SIGN = (
     r"curl.* (?:-u|--user) \S+:|login \S+\s+password "
     r"|(?:PASSWORD|IDENTIFIED BY) '|requirepass |masterauth |@(?:tcp[46]?|unix)\("
     r"|(?:mysql|mariadb|sshpass|(?:docker|podman) login).* -p|redis-cli.* -a "
+    r"|(?i:pass(?:word|phrase) (?:for \S+ )?(?:is|was|set to)(?: now)?:? \S*[0-9])"
     r"|:(?:\*|543[0-9]|6432):[A-Za-z_*]|slack\.com/services/|/api/webhooks/"
 )
 _has_login_sign = compile_native(_LOGIN_SIGN)

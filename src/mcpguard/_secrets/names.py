@@ -26,9 +26,14 @@ _NAME_SIGNS = (
     r"""(?:["']--|[(\[]\s*["'])[a-z0-9_-]*{}["'],\s*["']""",
 )
 _LABEL_SIGN = r"""(?:name|key)["']? ?[:=] *["']?[a-z0-9_./-]*{}(?:[^a-z0-9_]|$)"""
+# Each `{}` adds many states to the engine's automaton, so all that may follow a heading shares one.
 _HEADING_SIGNS = (
-    r"""{}(?:"?[,;\t]"?[a-z0-9_]|[*`]* *[|│])""",
-    r"""(?:[,;\t]"?|[|│] *)(?:[a-z0-9_]+[ .-]?)*{}"? *\r?\n""",
+    r"""{}(?:"?[,;\t]"?[a-z0-9_]|[*`]* *[|│]|(?:, |  )[a-z0-9_, ]*[a-z0-9]\r?\n)""",
+    r"""(?:[,;\t][" ]?|[|│] *|[a-z0-9]  +)(?:[a-z0-9_]+[ .-]?)*{}"? *\r?\n""",
+)
+_HEADING_IN_A_LIST_SIGN = (
+    r"""{}["'`]?(?:,\s*["'`]?[a-z0-9_ .-]+["'`]?)*\s*[\])]\s*"""
+    r"""(?:values|,\s*(?:[\[(]|["'](?:rows|data|values)))"""
 )
 _ESCAPED_KEY_SIGN = r"""\\[u/][^"\n]*"[ \t\r\n]*:"""
 
@@ -80,12 +85,15 @@ class Names:
         name_sign = f"(?i:{'|'.join(sign.format(ending) for sign in _NAME_SIGNS)})"
         label_sign = f"(?i:{_LABEL_SIGN.format(ending)})"
         heading_sign = f"(?i:{'|'.join(sign.format(ending) for sign in _HEADING_SIGNS)})"
-        self.signs = [name_sign, label_sign, heading_sign] if spellings or defaults else []
+        list_sign = f"(?i:{_HEADING_IN_A_LIST_SIGN.format(ending)})"
+        signs = [name_sign, label_sign, heading_sign, list_sign]
+        self.signs = signs if spellings or defaults else []
         """Patterns in native syntax. A text that matches none of them has none of the names."""
         self._has_name = compile_native(f"{name_sign}|{_ESCAPED_KEY_SIGN}")
         self._has_label = compile_native(label_sign)
         self.has_heading = compile_native(heading_sign)
         """Whether one of the names may head a column in a text."""
+        self.has_heading_in_a_list = compile_native(list_sign)
 
     def is_listed(self, name: str) -> bool:
         """Whether the policy lists this name, so that its value is a secret whatever it is."""

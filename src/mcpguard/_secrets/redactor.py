@@ -17,7 +17,7 @@ from .._conditions.patterns import compile_native
 from .._masking import VALUE_KEYS, is_secret_name, names_of
 from .._refusal import Unreadable
 from .._values import PolicyError
-from . import colours, credentials, json_text, kubernetes, lookalikes, tables
+from . import colours, credentials, json_text, kubernetes, lookalikes, rows, tables
 from .json_text import Scalar, Stretch
 from .names import Names, is_flag, is_pair
 from .spans import Pattern, Span, TooIntricate, searchable
@@ -86,12 +86,32 @@ class Redactor:
         if depth == 0:
             raise Unreadable(f"it is more than {MAX_DEPTH} levels deep")
         if isinstance(value, dict):
-            return self._object(value, depth - 1)
+            return self._object(self._with_rows_redacted(value), depth - 1)
         if isinstance(value, list | tuple):
-            items = self._items(value, depth - 1)
+            rest = self._without_cells(value[0], value[1:], is_sure=False) if value else None
+            items = self._items(value if rest is None else [value[0], *rest], depth - 1)
             is_same = all(new is old for new, old in zip(items, value, strict=True))
             return value if is_same else items
         raise Unreadable(f"it holds a {type(value).__name__}, which is not JSON")
+
+    def _with_rows_redacted(self, members: dict[object, object]) -> dict[object, object]:
+        """An object such as `{"columns": [...], "rows": [[...]]}`, without its rows' secrets."""
+        for key in filter(members.__contains__, rows.ROWS_KEYS):
+            for headings in map(members.get, rows.HEADINGS_KEYS):
+                if (safe := self._without_cells(headings, members[key], is_sure=True)) is not None:
+                    members = members | {key: safe}
+        return members
+
+    def _without_cells(self, headings: object, table: Any, *, is_sure: bool) -> list[Any] | None:
+        """A copy of the rows without their secrets, or None if they have none."""
+        safe = None
+        for row, column in rows.in_data(headings, table, self._names, is_sure=is_sure):
+            if table[row][column] != REDACTED:
+                safe = safe or [
+                    list(each) if isinstance(each, list | tuple) else each for each in table
+                ]
+                safe[row][column] = REDACTED
+        return safe
 
     def _object(self, members: dict[object, object], depth: int) -> dict[object, object]:
         redacted: dict[object, object] = {}
@@ -196,6 +216,7 @@ class Redactor:
                     heapq.heappush(ahead, secret)
                     yield secret
         yield from tables.find(text, self._names)
+        yield from rows.find(text, self._names, is_in_string)
         if self._defaults:
             yield from kubernetes.find(text, is_in_string)
 

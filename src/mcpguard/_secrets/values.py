@@ -156,7 +156,7 @@ class Value:
             secret = self._shell_default()
         elif name.separator == ",":
             secret = self._next_item()
-        elif self._is_bold and (span := _CODE_SPAN.match(text, start)):
+        elif (span := _CODE_SPAN.match(text, start)) and (self._is_bold or not self._is_listed):
             secret = self._code_span(span)
         elif string := STRING.match(text, start):
             secret = self._string(string)
@@ -202,8 +202,8 @@ class Value:
         return None if is_next_key else self._string(string)
 
     def _code_span(self, span: re.Match[str]) -> Secret | None:
-        """A value between Markdown's backticks, where a manual would give a type."""
-        is_data = self._is_listed or lookalikes.looks_random(span[1])
+        """A value between backticks, where a manual would give a type, and a shell a command."""
+        is_data = self._is_listed or (lookalikes.looks_random(span[1]) and "${" not in span[1])
         return Secret(*span.span(1)) if is_data and self._is_secret(span[1]) else None
 
     def _element(self) -> Iterator[Secret]:
